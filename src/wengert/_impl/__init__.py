@@ -1,0 +1,1 @@
+"""The private layers. Nothing here is part of the public interface."""

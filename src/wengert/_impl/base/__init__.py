@@ -1,0 +1,1 @@
+"""Pytrees, dtypes, configuration and errors: what needs no notion of tracing."""

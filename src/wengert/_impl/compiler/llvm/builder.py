@@ -1,0 +1,547 @@
+"""A typed builder of LLVM IR text, in SSA form. No IR pass runs on what it emits.
+
+Values have Python's operators. A Python number takes the type of the other operand, and a scalar
+beside a vector is repeated across its lanes. A pointer plus an integer moves by bytes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR, U8, Type, make_type
+
+Operand: TypeAlias = "Value | int | float"
+
+_ARITHMETIC = {
+    "+": {"f": "fadd", "i": "add", "u": "add"},
+    "-": {"f": "fsub", "i": "sub", "u": "sub"},
+    "*": {"f": "fmul", "i": "mul", "u": "mul"},
+    "/": {"f": "fdiv", "i": "sdiv", "u": "udiv"},
+    "%": {"f": "frem", "i": "srem", "u": "urem"},
+    "&": dict.fromkeys("biu", "and"),
+    "|": dict.fromkeys("biu", "or"),
+    "^": dict.fromkeys("biu", "xor"),
+    "<<": dict.fromkeys("iu", "shl"),
+    ">>": {"i": "ashr", "u": "lshr"},
+}
+
+
+def _operator(symbol: str, reflected: bool = False) -> Callable[[Value, Operand], Value]:
+    opcodes = _ARITHMETIC[symbol]
+
+    def apply(self: Value, other: Operand) -> Value:
+        function = self.function
+        if self.type.kind == "p" and symbol == "+":
+            return function.offset(self, other)
+        x, y = function.unify(other, self) if reflected else function.unify(self, other)
+        return function.emit(x.type, f"{opcodes[x.type.kind]} {x.type.text} {x.text}, {y.text}")
+
+    return apply
+
+
+def _comparison(name: str) -> Callable[[Value, Operand], Value]:
+    def apply(self: Value, other: Operand) -> Value:
+        x, y = self.function.unify(self, other)
+        if x.type.kind == "f":
+            opcode = "fcmp une" if name == "ne" else f"fcmp o{name}"
+        else:
+            sign = "" if name in ("eq", "ne") else "s" if x.type.kind == "i" else "u"
+            opcode = f"icmp {sign}{name}"
+        return self.function.emit(BOOL.vector(x.type.lanes), f"{opcode} {x}, {y.text}")
+
+    return apply
+
+
+class Value:
+    """An SSA value or a constant. On integers, `/` and `%` truncate as in C."""
+
+    __slots__ = ("function", "type", "text", "number")
+
+    def __init__(self, function: Function, type: Type, text: str, number: Any = None) -> None:
+        self.function, self.type, self.text = function, type, text
+        self.number = number  # what every lane holds, if that is a known constant
+
+    def __str__(self) -> str:
+        return f"{self.type.text} {self.text}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("an LLVM value has no truth value while it is emitted; use `when`")
+
+    __add__, __radd__ = _operator("+"), _operator("+", True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", True)
+    __and__, __rand__ = _operator("&"), _operator("&", True)
+    __or__, __ror__ = _operator("|"), _operator("|", True)
+    __xor__, __rxor__ = _operator("^"), _operator("^", True)
+    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", True)
+    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", True)
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("lt", "le", "gt", "ge"))
+    eq = _comparison("eq")
+    ne = _comparison("ne")
+
+    def __neg__(self) -> Value:
+        return self.function.emit(self.type, f"fneg {self}") if self.type.kind == "f" else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __abs__(self) -> Value:
+        if self.type.kind == "f":
+            return self.function.intrinsic("fabs", self)
+        return self.function.select(self < 0, -self, self)
+
+    def __getitem__(self, lane: Operand) -> Value:
+        if self.type.lanes == 1:
+            return self
+        position = self.function.value(lane, I32)
+        return self.function.emit(self.type.scalar, f"extractelement {self}, {position}")
+
+    def with_lane(self, lane: Operand, element: Value) -> Value:
+        if self.type.lanes == 1:
+            return element
+        position = self.function.value(lane, I32)
+        return self.function.emit(self.type, f"insertelement {self}, {element}, {position}")
+
+    def splat(self, lanes: int) -> Value:
+        """A scalar repeated `lanes` times. A vector that has those lanes stays as it is."""
+        if self.type.lanes == lanes:
+            return self
+        wide = self.type.vector(lanes)
+        if self.number is not None:
+            return self.function.constant(self.number, wide)
+        assert self.type.lanes == 1, f"cannot spread {self.type} over {lanes} lanes"
+        first = self.function.undefined(wide).with_lane(0, self)
+        return self.function.emit(
+            wide, f"shufflevector {first}, {wide.text} poison, <{lanes} x i32> zeroinitializer"
+        )
+
+    def shuffle(self, lanes: Sequence[int | None], other: Value | None = None) -> Value:
+        """The chosen lanes of this vector followed by `other`. None leaves a lane undefined."""
+        if other is None and self.type.lanes == 1:
+            return self.splat(len(lanes))
+        if len(lanes) == 1 and other is None:
+            return self[lanes[0] or 0]
+        chosen = ", ".join(["i32 poison" if lane is None else f"i32 {lane}" for lane in lanes])
+        second = self.function.undefined(self.type) if other is None else other
+        return self.function.emit(
+            self.type.vector(len(lanes)),
+            f"shufflevector {self}, {second}, <{len(lanes)} x i32> <{chosen}>",
+        )
+
+    def to(self, element: Type) -> Value:
+        """Convert each lane's number. A float must be in an integer target's range."""
+        old, new = self.type, element.vector(self.type.lanes)
+        if old.text == new.text:
+            return Value(self.function, new, self.text)
+        if new.kind == "b":
+            return self.ne(0)
+        if "p" in (old.kind, new.kind):
+            opcode = "ptrtoint" if old.kind == "p" else "inttoptr"
+        elif old.kind == "f" and new.kind == "f":
+            opcode = "fpext" if new.bits > old.bits else "fptrunc"
+        elif old.kind == "f":
+            opcode = "fptosi" if new.kind == "i" else "fptoui"
+        elif new.kind == "f":
+            opcode = "sitofp" if old.kind == "i" else "uitofp"
+        else:
+            opcode = "trunc" if new.bits < old.bits else "sext" if old.kind == "i" else "zext"
+        return self.function.emit(new, f"{opcode} {self} to {new.text}")
+
+    def bitcast(self, element: Type) -> Value:
+        """The same bits, read as however many lanes of `element` they fill."""
+        new = element.vector(self.type.bits * self.type.lanes // element.bits)
+        if new.text == self.type.text:
+            return Value(self.function, new, self.text)
+        return self.function.emit(new, f"bitcast {self} to {new.text}")
+
+    def any(self) -> Value:
+        """Whether any lane of a boolean vector is true."""
+        return self if self.type.lanes == 1 else self.bitcast(make_type("u", self.type.lanes, 1)).ne(0)
+
+
+class Variable:
+    """A value that loops and branches may reassign. It lives until its enclosing block ends."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+# Where control leaves a block, and what each live variable holds there.
+_Edge: TypeAlias = tuple[str, list[Value]]
+
+
+class Loop:
+    """The handle that `Function.forever` yields."""
+
+    def __init__(self, function: Function, variables: list[Variable]) -> None:
+        self._function, self._variables = function, variables
+        self.end = function._label()
+        self.exits: list[_Edge] = []
+
+    def exit_if(self, condition: Value) -> None:
+        function, onward = self._function, self._function._label()
+        self.exits.append(function._edge(self._variables))
+        function._lines.append(f"br {condition}, label %{self.end}, label %{onward}")
+        function._start(onward)
+
+
+class Function:
+    """The body of one function. `Module.define` finishes it."""
+
+    def __init__(self, module: Module, result: Type | None, parameters: Sequence[Type]) -> None:
+        self.module, self.result = module, result
+        self.arguments = [Value(self, type, f"%a{i}") for i, type in enumerate(parameters)]
+        self._allocations: list[str] = []
+        self._lines: list[str] = []
+        self._variables: list[Variable] = []
+        self._block = "entry"
+        self._count = 0
+
+    # Values
+
+    def emit(self, type: Type, instruction: str) -> Value:
+        self._count += 1
+        name = f"%v{self._count}"
+        self._lines.append(f"{name} = {instruction}")
+        return Value(self, type, name)
+
+    def constant(self, number: Any, type: Type) -> Value:
+        text = type.literal(number)
+        if type.lanes > 1:
+            text = f"splat ({type.scalar.text} {text})"
+        return Value(self, type, text, number)
+
+    def constants(self, numbers: Sequence[Any], element: Type) -> Value:
+        """A constant vector with one lane for each number."""
+        if len(numbers) == 1:
+            return self.constant(numbers[0], element)
+        lanes = ", ".join([f"{element.text} {element.literal(number)}" for number in numbers])
+        return Value(self, element.vector(len(numbers)), f"<{lanes}>")
+
+    def undefined(self, type: Type) -> Value:
+        return Value(self, type, "undef")
+
+    def value(self, operand: Operand, type: Type) -> Value:
+        """`operand` itself, or a constant of `type` if it is a Python number."""
+        return operand if isinstance(operand, Value) else self.constant(operand, type)
+
+    def unify(self, *operands: Operand) -> list[Value]:
+        """The operands as values of one type."""
+        widest = None
+        for x in operands:
+            if isinstance(x, Value) and (widest is None or x.type.lanes > widest.lanes):
+                widest = x.type
+        assert widest is not None, "one operand at least must have a type"
+        return [
+            x.splat(widest.lanes) if isinstance(x, Value) else self.constant(x, widest)
+            for x in operands
+        ]
+
+    def select(self, condition: Value, if_true: Operand, if_false: Operand) -> Value:
+        x, y = self.unify(if_true, if_false)
+        if condition.type.lanes > 1:
+            x, y = x.splat(condition.type.lanes), y.splat(condition.type.lanes)
+        return self.emit(x.type, f"select {condition}, {x}, {y}")
+
+    def minimum(self, x: Operand, y: Operand) -> Value:
+        """`x if x < y else y`: one instruction, which gives `y` if either is NaN."""
+        x, y = self.unify(x, y)
+        return self.select(x < y, x, y)
+
+    def maximum(self, x: Operand, y: Operand) -> Value:
+        """`x if x > y else y`: one instruction, which gives `y` if either is NaN."""
+        x, y = self.unify(x, y)
+        return self.select(x > y, x, y)
+
+    def intrinsic(self, name: str, *operands: Operand, flags: Sequence[bool] = ()) -> Value:
+        """Call `llvm.<name>`, whose operands and result have one type. `flags` follow them."""
+        values = self.unify(*operands)
+        type = values[0].type
+        values += [self.constant(flag, BOOL) for flag in flags]
+        return self.call_external(f"llvm.{name}.{type.suffix}", type, *values)
+
+    def multiply_add(self, x: Operand, y: Operand, z: Operand) -> Value:
+        """`x * y + z`, rounded once where the processor has a fused instruction."""
+        return self.intrinsic("fmuladd", x, y, z)
+
+    # Memory
+
+    def offset(self, pointer: Value, count: Operand, element: Type = U8) -> Value:
+        """The address `count` elements after `pointer`. A vector of counts gives addresses."""
+        if isinstance(count, int) and count == 0:
+            return pointer
+        count = self.value(count, I64)
+        size = element.element_bytes
+        step = f"i{8 * size}" if size in (1, 2, 4, 8) else f"[{size} x i8]"
+        lanes = max(count.type.lanes, pointer.type.lanes)
+        return self.emit(PTR.vector(lanes), f"getelementptr {step}, {pointer}, {count}")
+
+    def allocate(self, size: int) -> Value:
+        """`size` bytes of stack, aligned to a cache line, that last until the function returns."""
+        name = f"%s{len(self._allocations)}"
+        self._allocations.append(f"{name} = alloca [{size} x i8], align 64")
+        return Value(self, PTR, name)
+
+    def load(self, type: Type, pointer: Value, mask: Value | None = None) -> Value:
+        """Read at one address, or gather from a vector of them. Lanes masked out give zero."""
+        alignment = _alignment(type)
+        if pointer.type.lanes == 1 and mask is None:
+            return self.emit(type, f"load {type.text}, {pointer}, align {alignment}")
+        if type.lanes == 1:
+            assert mask is not None
+            result = self.variable(self.constant(0, type))
+            with self.when(mask):
+                result.value = self.load(type, pointer)
+            self._variables.pop()
+            return result.value
+        name = "load" if pointer.type.lanes == 1 else "gather"
+        return self.call_external(
+            f"llvm.masked.{name}.{type.suffix}.{pointer.type.suffix}", type, pointer,
+            self.constant(alignment, I32), self._lane_mask(mask, type), self.constant(0, type),
+        )
+
+    def store(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
+        """Write at one address, or scatter to a vector of them, lowest lane first."""
+        type, alignment = value.type, _alignment(value.type)
+        if pointer.type.lanes == 1 and mask is None:
+            self._lines.append(f"store {value}, {pointer}, align {alignment}")
+        elif type.lanes == 1:
+            assert mask is not None
+            with self.when(mask):
+                self.store(value, pointer)
+        else:
+            name = "store" if pointer.type.lanes == 1 else "scatter"
+            self.call_external(
+                f"llvm.masked.{name}.{type.suffix}.{pointer.type.suffix}", None, value, pointer,
+                self.constant(alignment, I32), self._lane_mask(mask, type),
+            )
+
+    def _lane_mask(self, mask: Value | None, type: Type) -> Value:
+        return (self.constant(True, BOOL) if mask is None else mask).splat(type.lanes)
+
+    def copy(self, target: Value, source: Value, size: Operand) -> None:
+        """Copy `size` bytes between places that may overlap."""
+        count, volatile = self.value(size, I64), self.constant(False, BOOL)
+        self.call_external("llvm.memmove.p0.p0.i64", None, target, source, count, volatile)
+
+    # Calls
+
+    def call(self, target: Value | str, result: Type | None, *arguments: Value) -> Value:
+        """Call a function of this module by name, or any function by address."""
+        callee = f"@{target}" if isinstance(target, str) else target.text
+        listed = ", ".join(map(str, arguments))
+        if result is None:
+            self._lines.append(f"call void {callee}({listed})")
+            return self.undefined(BOOL)
+        return self.emit(result, f"call {result.text} {callee}({listed})")
+
+    def call_external(
+        self, target: str | Routine | Import, result: Type | None, *arguments: Value
+    ) -> Value:
+        """Call a shared routine, an import, or by name an intrinsic or a symbol of the process."""
+        name = self.module.declare(target, result, [x.type for x in arguments])
+        return self.call(name, result, *arguments)
+
+    def address_of(self, name: str) -> Value:
+        """The address of a function or of data that the module defines or declares."""
+        return Value(self, PTR, f"@{name}")
+
+    # Control flow
+
+    def variable(self, initial: Value) -> Variable:
+        self._variables.append(Variable(initial))
+        return self._variables[-1]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """End the life of the variables made inside. Their last values stay readable."""
+        count = len(self._variables)
+        yield
+        del self._variables[count:]
+
+    def return_(self, value: Value | None = None) -> None:
+        self._lines.append("ret void" if value is None else f"ret {value}")
+        self._start(self._label())
+
+    def switch(self, index: Value, count: int) -> Iterator[int]:
+        """Yield 0 to `count - 1`. What is emitted meanwhile runs for that index alone.
+
+        Any other index takes the last case. A boolean index counts false as 0.
+        """
+        variables, end = list(self._variables), self._label()
+        labels = [self._label() for _ in range(count)]
+        cases = " ".join(
+            f"{index.type.text} {index.type.literal(i)}, label %{label}"
+            for i, label in enumerate(labels[:-1])
+        )
+        self._lines.append(f"switch {index}, label %{labels[-1]} [{cases}]")
+        before, edges = [variable.value for variable in variables], []
+        for case, label in enumerate(labels):
+            self._start(label)
+            for variable, value in zip(variables, before):
+                variable.value = value
+            with self.scope():
+                yield case
+            edges.append(self._edge(variables))
+            self._lines.append(f"br label %{end}")
+        self._join(end, variables, edges)
+
+    @contextmanager
+    def when(self, condition: Value, unlikely: bool = False) -> Iterator[None]:
+        variables, body, end = list(self._variables), self._label(), self._label()
+        skipped = self._edge(variables)
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if unlikely else ""
+        self._lines.append(f"br {condition}, label %{body}, label %{end}{weights}")
+        self._start(body)
+        with self.scope():
+            yield
+        taken = self._edge(variables)
+        self._lines.append(f"br label %{end}")
+        self._join(end, variables, [skipped, taken])
+
+    @contextmanager
+    def forever(self) -> Iterator[Loop]:
+        """Repeat the block until one of its `exit_if` calls holds."""
+        variables, header = list(self._variables), self._label()
+        loop = Loop(self, variables)
+        source, initial = self._edge(variables)
+        self._lines.append(f"br label %{header}")
+        self._start(header)
+        first_line = len(self._lines)
+        phis = [self.emit(value.type, f"phi {value.type.text} ") for value in initial]
+        for variable, phi in zip(variables, phis):
+            variable.value = phi
+        with self.scope():
+            yield loop
+        for line, (variable, value) in enumerate(zip(variables, initial), first_line):
+            self._lines[line] += f"[{value.text}, %{source}], [{variable.value.text}, %{self._block}]"
+        self._lines.append(f"br label %{header}")
+        self._join(loop.end, variables, loop.exits)
+
+    @contextmanager
+    def loop(self, begin: Operand, end: Operand, step: Operand = 1) -> Iterator[Value]:
+        """Run the block for each int64 of `range(begin, end, step)`. The step is positive."""
+        first, limit = self.value(begin, I64), self.value(end, I64)
+        if first.number is not None and limit.number is not None and first.number < limit.number:
+            with self.nonempty_loop(first, limit, step) as index:
+                yield index
+        else:
+            with self.when(first < limit), self.nonempty_loop(first, limit, step) as index:
+                yield index
+
+    @contextmanager
+    def nonempty_loop(self, begin: Operand, end: Operand, step: Operand = 1) -> Iterator[Value]:
+        """`loop`, for a range that is known to hold one index at least."""
+        with self.scope():
+            counter = self.variable(self.value(begin, I64))
+            with self.forever() as loop:
+                yield counter.value
+                stride = self.value(step, I64)
+                counter.value = self.emit(I64, f"add nsw {counter.value}, {stride.text}")
+                loop.exit_if(counter.value >= end)
+
+    def _label(self) -> str:
+        self._count += 1
+        return f"b{self._count}"
+
+    def _start(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self._block = label
+
+    def _edge(self, variables: list[Variable]) -> _Edge:
+        return self._block, [variable.value for variable in variables]
+
+    def _join(self, label: str, variables: list[Variable], edges: list[_Edge]) -> None:
+        self._start(label)
+        for variable, values in zip(variables, zip(*(values for _, values in edges))):
+            variable.value = values[0]
+            if any(value is not values[0] for value in values):
+                sources = ", ".join(f"[{x.text}, %{block}]" for x, (block, _) in zip(values, edges))
+                variable.value = self.emit(values[0].type, f"phi {values[0].type.text} {sources}")
+
+
+def _alignment(type: Type) -> int:
+    size = type.element_bytes
+    return min(size & -size, 4)
+
+
+class Routine:
+    """A function that many modules call. It is compiled on its own, once, at first need.
+
+    `build(module)` must define the function `name`, which is unique in the process.
+    """
+
+    def __init__(self, name: str, build: Callable[[Module], None]) -> None:
+        self.name, self.build = name, build
+
+
+class Import:
+    """A symbol whose address `locate()` gives when a module that uses it is loaded."""
+
+    def __init__(self, name: str, locate: Callable[[], int]) -> None:
+        self.name, self.locate = name, locate
+
+
+class Module:
+    """Functions and data that are compiled together. `str(module)` is their LLVM IR."""
+
+    def __init__(self) -> None:
+        self.exports: list[str] = []
+        self.dependencies: dict[str, Routine | Import] = {}
+        self._declarations: dict[str, str] = {}
+        self._definitions: list[str] = []
+        self._names: dict[str, str] = {}
+
+    def function(self, result: Type | None, *parameters: Type) -> Function:
+        return Function(self, result, parameters)
+
+    def define(self, function: Function, export_as: str | None = None) -> str:
+        """Finish `function` and return its name. Equal private functions are defined once."""
+        result = "void" if function.result is None else function.result.text
+        last = "ret void" if function.result is None else "unreachable"
+        body = "\n".join([*function._allocations, *function._lines, last])
+        text = f"({', '.join(map(str, function.arguments))}) #0 {{\nentry:\n{body}\n}}"
+        if export_as is not None:
+            self.exports.append(export_as)
+            self._definitions.append(f"define {result} @{export_as}{text}")
+            return export_as
+        return self._intern(text, lambda name: f"define internal {result} @{name}{text}")
+
+    def data(self, content: bytes) -> str:
+        """The name of read-only data."""
+        escaped = "\\" + content.hex("\\") if content else ""
+        text = f'constant [{len(content)} x i8] c"{escaped}", align 64'
+        return self._intern(text, lambda name: f"@{name} = private {text}")
+
+    def declare(
+        self, target: str | Routine | Import, result: Type | None, parameters: Sequence[Type]
+    ) -> str:
+        """Make an outside symbol usable by `call` and `address_of`, and return its name."""
+        name = target if isinstance(target, str) else target.name
+        if name not in self._declarations:
+            listed = ", ".join(type.text for type in parameters)
+            returned = "void" if result is None else result.text
+            self._declarations[name] = f"declare {returned} @{name}({listed})"
+            if not isinstance(target, str):
+                self.dependencies[name] = target
+        return name
+
+    def _intern(self, text: str, definition: Callable[[str], str]) -> str:
+        if text not in self._names:
+            self._names[text] = f"f{len(self._names)}"
+            self._definitions.append(definition(self._names[text]))
+        return self._names[text]
+
+    def __str__(self) -> str:
+        # Without these widths, LLVM splits 512-bit vectors in two on some processors.
+        attributes = (
+            'attributes #0 = { nounwind "min-legal-vector-width"="512" '
+            '"prefer-vector-width"="512" "probe-stack"="inline-asm" }'
+        )
+        return "\n".join([*self._declarations.values(), *self._definitions, attributes, ""])

@@ -1,0 +1,1 @@
+"""Native routines that all programs share, each compiled once."""

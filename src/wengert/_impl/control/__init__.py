@@ -1,0 +1,1 @@
+"""Primitives that hold jaxprs: calls, branches, loops, checkpoints and custom derivatives."""

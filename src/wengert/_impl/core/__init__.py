@@ -1,0 +1,1 @@
+"""Abstract values, arrays, primitives, traces and jaxprs."""

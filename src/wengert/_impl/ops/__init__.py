@@ -1,0 +1,1 @@
+"""First-order primitives by family, each with all of its rules."""

@@ -1,0 +1,1 @@
+"""The interpreters that differentiate, split, transpose, batch and prune jaxprs."""
