@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR, U8, Type, make_type
 
@@ -484,8 +484,11 @@ class Routine:
 class Import:
     """A symbol whose address `locate()` gives when a module that uses it is loaded."""
 
+    by_name: ClassVar[dict[str, Import]] = {}  # for stored code, which knows only the names
+
     def __init__(self, name: str, locate: Callable[[], int]) -> None:
         self.name, self.locate = name, locate
+        self.by_name[name] = self
 
 
 class Module:

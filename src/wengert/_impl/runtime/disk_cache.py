@@ -1,0 +1,107 @@
+"""Bytes kept on disk between processes. Any failure here is only a miss.
+
+The entries are machine code, so a folder that another user could write to is never used.
+Entries are spread over shards, each with an equal part of the size limit, so that keeping within
+the limit never has to list the whole cache.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from hashlib import sha256
+
+SIZE_LIMIT = 256 << 20
+_SHARDS = 64
+_BLOCK = 4096  # the least that a file takes on disk
+_SUFFIX = ".wengert"
+_DIGEST_BYTES = 32
+
+
+def directory() -> str | None:
+    """Where entries are kept, or None if `WENGERT_CACHE_DIR` is empty, `off` or `0`."""
+    chosen = os.environ.get("WENGERT_CACHE_DIR")
+    if chosen is not None:
+        return None if chosen.lower() in ("", "off", "0") else os.path.expanduser(chosen)
+    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    parent = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or default)
+    return os.path.join(parent, "wengert") if os.path.isabs(parent) else None
+
+
+def get(key: str) -> bytes | None:
+    """What `put` stored under `key`, if it is still there and whole."""
+    path, digest = _locate(key)
+    if path is None:
+        return None
+    try:
+        if not _is_private(os.stat(os.path.dirname(path))):
+            return None
+        with open(path, "rb", buffering=0) as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            stored = file.read()
+    except OSError:
+        return None
+    content = stored[_DIGEST_BYTES:]
+    if stored[:_DIGEST_BYTES] != sha256(digest + content).digest():
+        return None
+    with suppress(OSError):
+        os.utime(path)
+    return content
+
+
+def put(key: str, content: bytes) -> None:
+    """Store `content`, and drop the entries used longest ago if there is no room."""
+    path, digest = _locate(key)
+    room = SIZE_LIMIT // _SHARDS - _size_on_disk(_DIGEST_BYTES + len(content))
+    if path is None or room < 0:
+        return
+    shard = os.path.dirname(path)
+    unfinished = f"{path}.{os.getpid()}.{threading.get_ident()}{_SUFFIX}"
+    try:
+        if not os.path.isdir(shard):
+            for folder in (os.path.dirname(shard), shard):
+                os.makedirs(folder, 0o700, exist_ok=True)
+        if not _is_private(os.stat(shard)):
+            return
+        _shrink(shard, room)
+        with open(os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(sha256(digest + content).digest() + content)
+        os.replace(unfinished, path)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(unfinished)
+
+
+def _locate(key: str) -> tuple[str | None, bytes]:
+    root = directory()
+    if root is None:
+        return None, b""
+    digest = sha256(key.encode()).digest()
+    return os.path.join(root, f"{digest[0] % _SHARDS:02x}", digest.hex() + _SUFFIX), digest
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def _size_on_disk(size: int) -> int:
+    return (size // _BLOCK + 1) * _BLOCK
+
+
+def _shrink(shard: str, room: int) -> None:
+    """Keep the latest entries that fit in `room`. What a killed writer left ages like the rest."""
+    entries = []
+    with os.scandir(shard) as listing:
+        for entry in listing:
+            if entry.name.endswith(_SUFFIX):
+                with suppress(FileNotFoundError):
+                    status = entry.stat()
+                    entries.append((status.st_mtime_ns, status.st_size, entry.path))
+    for _, size, path in sorted(entries, reverse=True):
+        room -= _size_on_disk(size)
+        if room < 0:
+            with suppress(FileNotFoundError):
+                os.unlink(path)

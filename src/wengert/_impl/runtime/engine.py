@@ -1,0 +1,229 @@
+"""Turns modules of LLVM IR into machine code in this process."""
+
+from __future__ import annotations
+
+import itertools
+import marshal
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.compiler.llvm.builder import Import, Module, Routine
+from wengert._impl.compiler.target import Target, host_target
+from wengert._impl.runtime import disk_cache
+
+# Part of every cache key: raise it when the same IR is to give different object code.
+_CODEGEN_VERSION = 1
+_SOURCE_ROOT = os.path.dirname(os.path.dirname(__file__))
+# Sources changed since a little before this import may not be the ones that are running.
+_SOURCES_SETTLED_BY = time.time() - 2
+
+_lock = threading.RLock()
+_library_numbers = itertools.count()
+_routines: dict[str, Library] = {}
+
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit LLVM in the middle of another thread's work.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+class Library:
+    """Loaded code. Its addresses are valid for as long as this object lives."""
+
+    __slots__ = ("_tracker", "__weakref__")
+
+    def __init__(self, tracker: Any) -> None:
+        self._tracker = tracker
+
+    def address(self, name: str) -> int:
+        return int(self._tracker[name])
+
+    def __del__(self, lock: Any = _lock, is_finalizing: Any = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            with lock:
+                del self._tracker
+
+
+@cache
+def available() -> bool:
+    """Whether native code can be generated and run here."""
+    if sys.platform not in ("linux", "darwin") or sys.maxsize < 2**32:
+        return False
+    if os.uname().machine not in ("x86_64", "aarch64", "arm64"):
+        return False
+    try:
+        _llvm()
+    except (ImportError, OSError):
+        return False
+    return True
+
+
+def load(module: Module) -> Library:
+    """Compile `module`, or find its code in the disk cache, and link it."""
+    return link(_cached_object(module), module.exports, module.dependencies)
+
+
+def compile_object(module: Module, target: Target | None = None) -> bytes:
+    """The object code of `module`, for this processor unless `target` names another."""
+    return bytes(_emit(str(module), target or host_target(), "emit_object"))
+
+
+def assembly(module: Module, target: Target | None = None) -> str:
+    """The code of `module`, for people to read."""
+    return str(_emit(str(module), target or host_target(), "emit_assembly"))
+
+
+def link(
+    object_code: bytes, exports: Iterable[str], dependencies: Mapping[str, Routine | Import]
+) -> Library:
+    """Load object code. Symbols that are not among `dependencies` are sought in the process."""
+    addresses = {name: _resolve(dependency) for name, dependency in dependencies.items()}
+    return _link(object_code, exports, addresses)
+
+
+def load_routine(routine: Routine) -> Library:
+    """The one copy of `routine`, which stays loaded until the process ends."""
+    return _stored_routine(routine.name) or _build_routine(routine)
+
+
+def _resolve(dependency: Routine | Import) -> int:
+    if isinstance(dependency, Import):
+        return dependency.locate()
+    return load_routine(dependency).address(dependency.name)
+
+
+def _build_routine(routine: Routine) -> Library:
+    module = Module()
+    routine.build(module)
+    object_code = _cached_object(module)
+    library = link(object_code, module.exports, module.dependencies)
+    # The fingerprint says nothing of a routine that is written outside the package.
+    author = getattr(routine.build, "func", routine.build).__module__
+    key = _routine_key(routine.name)
+    if key is not None and author.startswith("wengert."):
+        disk_cache.put(key, marshal.dumps((object_code, module.exports, list(module.dependencies))))
+    return _routines.setdefault(routine.name, library)
+
+
+def _stored_routine(name: str) -> Library | None:
+    """The routine `name`, if it and all that it needs can be had without building their IR."""
+    if name in _routines:
+        return _routines[name]
+    key = _routine_key(name)
+    stored = None if key is None else disk_cache.get(key)
+    if stored is None:
+        return None
+    object_code, exports, needs = marshal.loads(stored)
+    addresses = {}
+    for need in needs:
+        if need in Import.by_name:
+            addresses[need] = Import.by_name[need].locate()
+        elif library := _stored_routine(need):
+            addresses[need] = library.address(need)
+        else:
+            return None
+    return _routines.setdefault(name, _link(object_code, exports, addresses))
+
+
+def _routine_key(name: str) -> str | None:
+    fingerprint = _source_fingerprint()
+    return fingerprint and f"{_environment()}\nroutine {name} {fingerprint}"
+
+
+@cache
+def _source_fingerprint() -> str | None:
+    """What changes when the package's sources do, or None if that can't be told."""
+    try:
+        files = sorted(_source_files(_SOURCE_ROOT))
+    except OSError:
+        return None
+    if not files or max(changed for _, _, changed in files) > _SOURCES_SETTLED_BY:
+        return None
+    return sha256(repr(files).encode()).hexdigest()
+
+
+def _source_files(folder: str) -> Iterator[tuple[str, int, float]]:
+    with os.scandir(folder) as listing:
+        for entry in listing:
+            if entry.name.endswith(".py"):
+                status = entry.stat()
+                yield entry.path, status.st_size, status.st_ctime
+            elif entry.name != "__pycache__" and entry.is_dir():
+                yield from _source_files(entry.path)
+
+
+@cache
+def _environment() -> str:
+    """All that object code depends on, beside its source."""
+    versions = (_CODEGEN_VERSION, _llvm().llvm_version_info, sys.version, np.__version__)
+    return repr((host_target(), versions))
+
+
+def _cached_object(module: Module) -> bytes:
+    text = str(module)
+    key = f"{_environment()}\nmodule {text}"
+    object_code = disk_cache.get(key)
+    if object_code is None:
+        object_code = _emit(text, host_target(), "emit_object")
+        disk_cache.put(key, object_code)
+    return object_code
+
+
+def _emit(text: str, target: Target, method: str) -> Any:
+    with _lock:
+        machine, header = _machine(target)
+        with _llvm().create_context() as context:
+            with _llvm().parse_assembly(header + text, context) as parsed:
+                # The code generator ends the process on IR that is not valid.
+                parsed.verify()
+                return getattr(machine, method)(parsed)
+
+
+def _link(object_code: bytes, exports: Iterable[str], addresses: Mapping[str, int]) -> Library:
+    builder = _llvm().JITLibraryBuilder().add_object_img(object_code).add_current_process()
+    for name in exports:
+        builder.export_symbol(name)
+    for name, address in addresses.items():
+        builder.import_symbol(name, address)
+    with _lock:
+        return Library(builder.link(_jit(), f"wengert{next(_library_numbers)}"))
+
+
+@cache
+def _llvm() -> Any:
+    from llvmlite import binding
+
+    return binding
+
+
+@cache
+def _machine(target: Target) -> tuple[Any, str]:
+    """A code generator, and the lines that tell a module about its target."""
+    llvm = _llvm()
+    if target.triple == llvm.get_process_triple():
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=1, reloc="pic", codemodel="small"
+    )
+    header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{target.triple}"\n'
+    return machine, header
+
+
+@cache
+def _jit() -> Any:
+    # JITLink keeps a library's code and data together, as the small code model needs.
+    machine, _ = _machine(host_target())
+    return _llvm().create_lljit_compiler(machine, use_jit_link=True)
