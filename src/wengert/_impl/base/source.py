@@ -1,0 +1,103 @@
+"""Finding the user's line behind an operation, and hiding our frames from tracebacks."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, TracebackType
+from typing import Any, TypeVar
+
+from wengert._impl.base import config
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+excluded_paths: list[str] = [os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep]
+_is_ours: dict[str, bool] = {}
+
+
+class Source:
+    """Where an operation came from: a place in the user's code, and the enclosing named scopes."""
+
+    __slots__ = ("code", "offset", "scope")
+
+    def __init__(self, code: CodeType | None, offset: int, scope: tuple[str, ...]) -> None:
+        self.code, self.offset, self.scope = code, offset, scope
+
+    @property
+    def name_stack(self) -> str:
+        return "/".join(self.scope)
+
+    def __str__(self) -> str:
+        if self.code is None:
+            return "an unknown line"
+        line = next((n for start, end, n in self.code.co_lines() if start <= self.offset < end), 0)
+        return f"{self.code.co_filename}:{line} ({self.code.co_qualname})"
+
+
+def register_exclusion(path: str) -> None:
+    """Treat the files under `path` as library code, which is never the user's line."""
+    excluded_paths.append(path)
+    _is_ours.clear()
+
+
+def is_library_file(filename: str) -> bool:
+    known = _is_ours.get(filename)
+    if known is None:
+        known = _is_ours[filename] = filename.startswith(tuple(excluded_paths)) or (
+            filename.endswith(("contextlib.py", "functools.py"))
+        )
+    return known
+
+
+def user_source(scope: tuple[str, ...] = ()) -> Source:
+    """The innermost frame of the call stack that is not library code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if not (_is_ours.get(code.co_filename) or is_library_file(code.co_filename)):
+            return Source(code, frame.f_lasti, scope)
+        frame = frame.f_back
+    return Source(None, 0, scope)
+
+
+def at_user_line(message: str) -> str:
+    """`message`, followed by the user's line."""
+    return f"{message}\nThe operation is at {user_source()}."
+
+
+def function_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", None)
+    return name if isinstance(name, str) else type(function).__name__
+
+
+def hide_library_frames(error: BaseException) -> None:
+    """Drop our frames from the traceback of `error`, unless the user has asked for them."""
+    if config.traceback_filtering.value == "off":
+        return
+    kept, entry = [], error.__traceback__
+    while entry is not None:
+        if not is_library_file(entry.tb_frame.f_code.co_filename):
+            kept.append(entry)
+        entry = entry.tb_next
+    filtered = None
+    for entry in reversed(kept):
+        filtered = TracebackType(filtered, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    error.__traceback__ = filtered
+
+
+def api_boundary(function: _Function) -> _Function:
+    """Make exceptions leave `function` with the user's frames alone."""
+
+    @functools.wraps(function)
+    def filtered(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            hide_library_frames(error)
+            raise
+
+    return filtered  # type: ignore[return-value]

@@ -1,0 +1,274 @@
+"""Arrays: the common base, and those that hold data. `wengert.numpy` adds NumPy's methods."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wengert._impl.base import dtypes
+from wengert._impl.base.source import at_user_line
+from wengert._impl.core import hooks
+from wengert._impl.core.avals import Shape, ShapedArray, shaped
+
+
+class Array:
+    """An immutable array, or a tracer that stands for one."""
+
+    __slots__ = ()
+    __array_priority__ = 100
+    __hash__ = None  # type: ignore[assignment]
+    aval: ShapedArray
+
+    @property
+    def shape(self) -> Shape:
+        return self.aval.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.aval.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.aval.ndim
+
+    @property
+    def size(self) -> int:
+        return self.aval.size
+
+    @property
+    def weak_type(self) -> bool:
+        return self.aval.weak_type
+
+    @property
+    def itemsize(self) -> int:
+        return self.aval.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.aval.nbytes
+
+    def __len__(self) -> int:
+        return len(self.aval)
+
+
+class ConcreteArray(Array):
+    """An array with data, which is C-contiguous, aligned, and never written once it is shared.
+
+    Native code reads and fills both slots. `_value` is None after deletion or donation.
+    """
+
+    __slots__ = ("aval", "_value", "__weakref__")
+
+    def __init__(self, aval: ShapedArray, value: Any) -> None:
+        self.aval = aval
+        self._value = value
+
+    @property
+    def storage(self) -> np.ndarray:
+        """The data itself, in its storage dtype. Callers must neither write nor hand it out."""
+        if self._value is None:
+            raise RuntimeError(
+                at_user_line(
+                    f"Array has been deleted with shape={self.aval.str_short()}. It was deleted "
+                    "or donated: use the result of the call that took it, or pass a copy."
+                )
+            )
+        return self._value
+
+    def _numbers(self) -> np.ndarray:
+        if self.aval.kind == "k":
+            raise TypeError(
+                f"An array of dtype {self.dtype} holds no plain numbers. "
+                "Use `random.key_data` to get at its bits."
+            )
+        return self.storage
+
+    def _scalar(self) -> np.ndarray:
+        if self.aval.ndim:
+            raise TypeError(
+                f"Only scalar arrays can be converted to Python scalars; got shape {self.shape}"
+            )
+        return self._numbers()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        value = self._numbers()
+        if copy or (dtype is not None and dtype != value.dtype):
+            return np.array(value, dtype, copy=copy)
+        view = value.view()
+        view.flags.writeable = False
+        return view
+
+    def __dlpack__(self, **options: Any) -> Any:
+        # Before version 1, DLPack can't mark data as read-only, so older consumers get a copy.
+        if (options.get("max_version") or (0, 0)) < (1, 0):
+            return self._numbers().copy().__dlpack__(**options)
+        return self.__array__().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.storage.__dlpack_device__()
+
+    def __bool__(self) -> bool:
+        return bool(self._numbers())
+
+    def __int__(self) -> int:
+        return int(self._scalar())
+
+    def __float__(self) -> float:
+        return float(self._scalar())
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar())
+
+    def __index__(self) -> int:
+        if self.aval.ndim or self.aval.kind not in "iu":
+            raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
+        return int(self.storage)
+
+    def item(self, *position: Any) -> Any:
+        """One element, as a Python scalar."""
+        return self._numbers().item(*position)
+
+    def tolist(self) -> Any:
+        """The elements, as nested Python lists."""
+        return self._numbers().tolist()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        """The raw bytes of the elements."""
+        return self._numbers().tobytes(order)
+
+    def block_until_ready(self) -> ConcreteArray:
+        """Return this array. Calls on the CPU finish before they return."""
+        _ = self.storage
+        return self
+
+    def is_ready(self) -> bool:
+        return self.storage is not None
+
+    def delete(self) -> None:
+        """Release the data. Any later use is an error."""
+        self._value = None
+
+    def is_deleted(self) -> bool:
+        return self._value is None
+
+    def unsafe_buffer_pointer(self) -> int:
+        return self.storage.ctypes.data
+
+    def take_storage(self) -> np.ndarray:
+        """Delete this array and return data that may be overwritten: a copy, if it is shared."""
+        value = self.storage
+        self._value = None
+        # The only references are `value` and the argument of getrefcount.
+        exclusive = sys.getrefcount(value) == 2 and value.flags.owndata and value.flags.writeable
+        return value if exclusive else value.copy()
+
+    @property
+    def sharding(self) -> Any:
+        return hooks.sharding_of(self)
+
+    def __copy__(self) -> ConcreteArray:
+        return ConcreteArray(self.aval, self.storage)
+
+    def __deepcopy__(self, memo: Any) -> ConcreteArray:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.storage, self.dtype, self.weak_type)
+
+    def __format__(self, specification: str) -> str:
+        if self.aval.kind == "k":
+            return format(str(self), specification)
+        return format(self.storage if self.aval.ndim else self.storage[()], specification)
+
+    def __str__(self) -> str:
+        return repr(self) if self.aval.kind == "k" else str(self.storage)
+
+    def __repr__(self) -> str:
+        aval = self.aval
+        if self._value is None:
+            return f"Array({aval.str_short()}, deleted)"
+        if aval.kind == "k":
+            words = self._value.reshape(-1).view(np.uint32).reshape(*aval.shape, self.itemsize // 4)
+            return f"Array({aval.shape}, dtype={aval.dtype}) overlaying:\n{words}"
+        body = np.array2string(self._value, separator=", ", prefix="Array(", suffix=",")
+        shape = f"shape={aval.shape}, " if aval.size == 0 else ""
+        return f"Array({body}, {shape}dtype={aval.dtype.name}{', weak_type=True' * aval.weak_type})"
+
+
+def _unpickle(value: np.ndarray, dtype: Any, weak_type: bool) -> ConcreteArray:
+    """Stored pickles name this function, so it keeps its place and its parameters."""
+    if isinstance(dtype, dtypes.ExtendedDType):
+        return ConcreteArray(shaped(value.shape, dtype), value.copy())
+    return from_numpy(value, weak_type=weak_type)
+
+
+def from_numpy(value: Any, dtype: Any = None, weak_type: bool = False) -> ConcreteArray:
+    """A private copy of NumPy data or a Python scalar, in `dtype` or else in its canonical one."""
+    if dtype is None:
+        dtype = aval_of(value).dtype
+    with np.errstate(all="ignore"):
+        data = np.array(value, dtype, order="C")
+    return ConcreteArray(shaped(data.shape, data.dtype, weak_type), data)
+
+
+def aval_of(x: Any) -> ShapedArray:
+    """The abstract value of an array, a tracer, NumPy data or a Python scalar."""
+    if isinstance(x, Array):
+        return x.aval
+    if isinstance(x, np.ndarray | np.generic):
+        if isinstance(x, np.ndarray) and type(x).__name__ == "MaskedArray":
+            raise ValueError("NumPy masked arrays are not supported: use `.filled()` first.")
+        dtype = x.dtype if x.dtype.isnative else x.dtype.newbyteorder()
+        if dtype.kind not in "OSUTMm" and (dtype.names is None or dtype == dtypes.float0):
+            return shaped(x.shape, dtypes.canonicalize_dtype(dtype))
+    elif isinstance(x, bool | int | float | complex):
+        dtype, weak = dtypes.dtype_and_weak(x)
+        return shaped((), dtypes.canonicalize_dtype(dtype), weak)
+    elif hasattr(type(x), "__jax_array__"):
+        return aval_of(x.__jax_array__())
+    raise TypeError(
+        at_user_line(
+            f"Argument {_abbreviated(x)} of type {type(x)} is not a valid JAX type. Pass an array "
+            "or a number, or keep the value out of the traced arguments (see `static_argnums`)."
+        )
+    )
+
+
+def _abbreviated(x: Any) -> str:
+    text = repr(x)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def is_array_like(x: Any) -> bool:
+    """Whether `as_array` accepts `x`."""
+    try:
+        aval_of(x)
+    except TypeError:
+        return False
+    return True
+
+
+def as_array(x: Any) -> Any:
+    """`x` as an Array. Python scalars become weakly typed, and NumPy data is copied."""
+    if isinstance(x, Array):
+        return x
+    if hasattr(type(x), "__jax_array__"):
+        return as_array(x.__jax_array__())
+    aval = aval_of(x)
+    if type(x) is int:
+        try:
+            return ConcreteArray(aval, np.array(x, aval.dtype))
+        except OverflowError:
+            raise OverflowError(
+                at_user_line(f"Python int {x} is too large to convert to {aval.dtype}.")
+            ) from None
+    return from_numpy(x, aval.dtype, aval.weak_type)
+
+
+if TYPE_CHECKING:
+    # Operators and most methods are attached at run time, where a checker can't see them.
+    ArrayLike = Any
+else:
+    ArrayLike = Array | np.ndarray | np.bool_ | np.number | bool | int | float | complex

@@ -1,0 +1,183 @@
+"""Eager evaluation: small operations on NumPy, large ones on a cached kernel."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from wengert._impl.base import config, dtypes
+from wengert._impl.core import hooks
+from wengert._impl.core.array import Array, ConcreteArray, as_array
+from wengert._impl.core.jaxpr import Jaxpr, eval_jaxpr
+from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.staging import abstract_result, stage_closed
+from wengert._impl.core.trace import (
+    Trace,
+    Tracer,
+    current_source,
+    escaped_tracer_error,
+    state,
+    use_trace,
+)
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_CACHE_LIMIT = 4096
+
+# NumPy keeps its error state in a context variable. Running a rule in a copy of this context
+# silences it for a tenth of what `np.errstate` costs.
+_silent = contextvars.Context()
+_silent.run(np.seterr, all="ignore")
+
+
+class _Plan:
+    """How one primitive is evaluated for given operand types and parameters."""
+
+    __slots__ = ("result", "dtype", "jaxpr")
+
+    def __init__(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> None:
+        avals = [x.aval for x in args]
+        self.result, _ = abstract_result(primitive, avals, params)
+        results = self.result if primitive.multiple_results else [self.result]
+        self.dtype = None if primitive.multiple_results else dtypes.storage_dtype(self.result.dtype)
+        self.jaxpr = None
+        if max((aval.size for aval in (*avals, *results)), default=0) >= primitive.eager_compile_size:
+            self.jaxpr = single_equation(primitive, avals, params)
+
+
+def single_equation(primitive: Primitive, avals: Sequence[Any], params: dict[str, Any]) -> Jaxpr:
+    def apply(*args: Any) -> Any:
+        result = primitive.bind(*args, **params)
+        return result if primitive.multiple_results else [result]
+
+    return stage_closed(apply, avals)
+
+
+def _wrap(aval: Any, value: Any) -> ConcreteArray:
+    return ConcreteArray(aval, np.asarray(value, dtypes.storage_dtype(aval.dtype), "C"))
+
+
+class EagerTrace(Trace):
+    """The trace at the root. Unless it `compiles`, it is the reference that runs on NumPy alone."""
+
+    def __init__(self, compiles: bool) -> None:
+        self.parent, self.description, self.active = self, "eager evaluation", True
+        self.compiles = compiles
+        self._plans: dict[Any, _Plan] = {}
+
+    def process_primitive(
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
+    ) -> Any:
+        key, values = [primitive], []
+        for x in args:
+            if type(x) is not ConcreteArray:
+                raise escaped_tracer_error(x)
+            key.append(x.aval)  # type: ignore[arg-type]
+            values.append(x.storage if x._value is None else x._value)
+        if primitive.eager_rule is not None or not primitive.is_builtin:
+            return self._apply_own_rule(primitive, args, params)
+        signature = (*key, *params.items())
+        plan = self._plans.get(signature)
+        if plan is None:
+            if len(self._plans) >= _CACHE_LIMIT:
+                self._plans.clear()
+            plan = self._plans[signature] = _Plan(primitive, args, params)
+        if plan.jaxpr is not None and self.compiles and not _checking():
+            results = hooks.run_compiled(plan.jaxpr, args)
+            return list(results) if primitive.multiple_results else results[0]
+        if primitive.numpy_rule is None:
+            assert primitive.decomposition is not None, f"{primitive} cannot be evaluated"
+            with use_trace(self):
+                result = primitive.decomposition(*args, **params)
+            if primitive.multiple_results:
+                return [ConcreteArray(a, as_array(x).storage) for a, x in zip(plan.result, result)]
+            return ConcreteArray(plan.result, as_array(result).storage)
+        value = _silent.copy().run(primitive.numpy_rule, *values, **params)
+        if primitive.multiple_results:
+            result = _silent.copy().run(list, map(_wrap, plan.result, value))
+        elif value.dtype is plan.dtype:
+            result = ConcreteArray(plan.result, np.asarray(value, None, "C"))
+        else:
+            result = _silent.copy().run(_wrap, plan.result, value)
+        if _checking():
+            check_finite(primitive.name, result if primitive.multiple_results else [result])
+        return result
+
+    def _apply_own_rule(
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
+    ) -> Any:
+        if primitive.eager_rule is None:
+            raise NotImplementedError(f"Evaluation rule for '{primitive.name}' not implemented")
+        with use_trace(self):
+            result = primitive.eager_rule(*args, **params)
+        return list(map(as_array, result)) if primitive.multiple_results else as_array(result)
+
+    def process_custom_call(self, call: Any, args: Sequence[Any]) -> list[Any]:
+        return call.function(*args)
+
+
+EAGER = EagerTrace(compiles=True)
+REFERENCE = EagerTrace(compiles=False)
+type(state).trace = EAGER
+
+
+def _checking() -> bool:
+    return config.debug_nans.value or config.debug_infs.value
+
+
+def check_finite(operation: str, results: Sequence[ConcreteArray]) -> None:
+    """Raise for the NaNs and infinities that the debugging flags forbid."""
+    for x in results:
+        for flag, test, name in ((config.debug_nans, np.isnan, "nan"), (config.debug_infs, np.isinf, "inf")):
+            if flag.value and x.aval.kind in "fc" and test(x.storage).any():
+                raise FloatingPointError(
+                    f"invalid value ({name}) encountered in {operation}, at {current_source()}"
+                )
+
+
+def evaluate_on_numpy(jaxpr: Jaxpr, args: Sequence[Any]) -> list[Any]:
+    """Run a jaxpr without the compiler."""
+    with use_trace(REFERENCE):
+        return eval_jaxpr(jaxpr, (), *args)
+
+
+def may_compile() -> bool:
+    """Whether an eager rule that holds a jaxpr should compile it, rather than interpret it."""
+    return state.trace is EAGER and not config.disable_jit.value and not _checking()
+
+
+def fused_when_large(threshold: int, size: Callable[..., int] | None = None) -> Callable[[_Function], _Function]:
+    """Make a pure function of several primitives run as one kernel when it is eager and large.
+
+    Its Array arguments are traced, all others must be hashable, and it returns one Array. It is
+    large from `threshold` elements: those of `size(*args)`, or else of its largest Array argument.
+    """
+
+    def decorate(function: Any) -> Any:
+        @functools.lru_cache(maxsize=256)
+        def staged(layout: tuple[Any, ...], context: Any) -> Jaxpr:
+            def apply(*arrays: Any) -> list[Any]:
+                remaining = iter(arrays)
+                return [function(*(next(remaining) if traced else x for traced, x, _ in layout))]
+
+            return stage_closed(apply, [aval for traced, aval, _ in layout if traced])
+
+        @functools.wraps(function)
+        def dispatch(*args: Any) -> Any:
+            if state.trace is not EAGER:
+                return function(*args)
+            arrays = [x for x in args if isinstance(x, Array)]
+            count = size(*args) if size else max([x.aval.size for x in arrays], default=0)
+            if count < threshold or not may_compile() or any(isinstance(x, Tracer) for x in arrays):
+                return function(*args)
+            layout = tuple(
+                (True, x.aval, None) if isinstance(x, Array) else (False, x, type(x)) for x in args
+            )
+            return hooks.run_compiled(staged(layout, config.trace_context()), arrays)[0]
+
+        return dispatch
+
+    return decorate

@@ -1,0 +1,19 @@
+"""The only calls from lower layers to higher ones. The layer that is named fills each in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+# ops
+add: Callable[[Any, Any], Any]
+zeros: Callable[[Any], Any]  # of an abstract value
+broadcast_in_dim: Callable[[Any, Sequence[int], Sequence[int]], Any]
+transpose: Callable[[Any, Sequence[int]], Any]
+reduce_sum: Callable[[Any, Sequence[int]], Any]
+
+# runtime: compile a jaxpr without constants, once, and run it on concrete arrays
+run_compiled: Callable[[Any, Sequence[Any]], Sequence[Any]]
+
+# devices: the sharding of an array, or of an abstract value
+sharding_of: Callable[[Any], Any]

@@ -1,0 +1,206 @@
+"""Jaxprs: first-order programs in single-assignment form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from wengert._impl.base.config import trace_context
+from wengert._impl.base.source import Source
+from wengert._impl.core.array import ConcreteArray, as_array, from_numpy
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.effects import NO_EFFECTS, Effects
+from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.printing import format_eqn, format_jaxpr
+from wengert._impl.core.trace import state
+
+_T = TypeVar("_T")
+
+
+class Var:
+    __slots__ = ("aval",)
+
+    def __init__(self, aval: ShapedArray) -> None:
+        self.aval = aval
+
+    def __repr__(self) -> str:
+        return f"Var(id={id(self)}):{self.aval.str_short()}"
+
+
+class Literal:
+    """A scalar constant."""
+
+    __slots__ = ("array", "aval")
+
+    def __init__(self, val: Any, aval: ShapedArray | None = None) -> None:
+        if aval is not None and not isinstance(val, ConcreteArray):
+            val = from_numpy(val, aval.dtype, aval.weak_type)
+        self.array: ConcreteArray = val
+        self.aval: ShapedArray = val.aval
+
+    @property
+    def val(self) -> Any:
+        return self.array.item() if self.aval.weak_type else np.asarray(self.array)[()]
+
+    def __repr__(self) -> str:
+        return f"Literal({self.val})"
+
+
+Atom: TypeAlias = Var | Literal
+
+
+class Equation:
+    __slots__ = ("primitive", "invars", "outvars", "params", "effects", "source_info")
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        invars: Sequence[Any],
+        outvars: Sequence[Var],
+        params: dict[str, Any],
+        effects: Effects,
+        source_info: Source,
+    ) -> None:
+        self.primitive, self.invars, self.outvars = primitive, invars, outvars
+        self.params, self.effects, self.source_info = params, effects, source_info
+
+    def replace(self, **changes: Any) -> Equation:
+        return Equation(**{name: getattr(self, name) for name in self.__slots__} | changes)
+
+    def inner_jaxprs(self) -> Iterator[Jaxpr]:
+        for value in self.params.values():
+            for item in value if type(value) is tuple else (value,):
+                if isinstance(item, Jaxpr | ClosedJaxpr):
+                    yield item.jaxpr
+
+    def __repr__(self) -> str:
+        return format_eqn(self)
+
+
+class Jaxpr:
+    """A program. One that a primitive holds has no constant variables: all are its operands."""
+
+    def __init__(
+        self,
+        constvars: Sequence[Var],
+        invars: Sequence[Var],
+        outvars: Sequence[Any],
+        eqns: Sequence[Equation],
+    ) -> None:
+        self.constvars, self.invars = list(constvars), list(invars)
+        self.outvars, self.eqns = list(outvars), list(eqns)
+        self._memo: dict[Hashable, Any] = {}
+
+    # With these two, a jaxpr without constants serves wherever a closed one is expected.
+    consts: tuple[Any, ...] = ()
+
+    @property
+    def jaxpr(self) -> Jaxpr:
+        return self
+
+    @cached_property
+    def effects(self) -> Effects:
+        return NO_EFFECTS.union(*(eqn.effects for eqn in self.eqns if eqn.effects))
+
+    @property
+    def in_avals(self) -> list[ShapedArray]:
+        return [var.aval for var in self.invars]
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        return [atom.aval for atom in self.outvars]
+
+    @cached_property
+    def primitives(self) -> frozenset[Primitive]:
+        """Every primitive in the program, at any depth."""
+        inner = (jaxpr.primitives for eqn in self.eqns for jaxpr in eqn.inner_jaxprs())
+        return frozenset(eqn.primitive for eqn in self.eqns).union(*inner)
+
+    @cached_property
+    def last_uses(self) -> list[list[Var]]:
+        """For each equation, the variables that nothing after it reads."""
+        seen = set(self.outvars)
+        dying = []
+        for eqn in reversed(self.eqns):
+            last = [x for x in dict.fromkeys(eqn.invars) if type(x) is Var and x not in seen]
+            seen.update(last)
+            dying.append(last)
+        return dying[::-1]
+
+    def replace(self, **changes: Any) -> Jaxpr:
+        names = ("constvars", "invars", "outvars", "eqns")
+        return Jaxpr(**{name: getattr(self, name) for name in names} | changes)
+
+    def memoize(self, key: Hashable, derive: Callable[[], _T]) -> _T:
+        """`derive()`, computed once for this program, `key` and the flags and axes in force."""
+        key = (key, trace_context(), state.axis_sizes)
+        if key not in self._memo:
+            self._memo[key] = derive()
+        return self._memo[key]
+
+    def __call__(self, *args: Any) -> list[Any]:
+        return eval_jaxpr(self, (), *args)
+
+    def pretty_print(self) -> str:
+        return format_jaxpr(self)
+
+    __repr__ = pretty_print
+
+
+class ClosedJaxpr:
+    """A program with the values of its constant variables."""
+
+    def __init__(self, jaxpr: Jaxpr, consts: Sequence[Any]) -> None:
+        if len(consts) != len(jaxpr.constvars):
+            raise ValueError(f"expected {len(jaxpr.constvars)} constants, got {len(consts)}")
+        self.jaxpr, self.consts = jaxpr, list(consts)
+        self.in_avals, self.out_avals = jaxpr.in_avals, jaxpr.out_avals
+        self.eqns, self.literals = jaxpr.eqns, self.consts
+        self.constvars, self.invars, self.outvars = jaxpr.constvars, jaxpr.invars, jaxpr.outvars
+
+    @property
+    def effects(self) -> Effects:
+        return self.jaxpr.effects
+
+    def replace(self, jaxpr: Jaxpr | None = None, consts: Any = None) -> ClosedJaxpr:
+        return ClosedJaxpr(jaxpr or self.jaxpr, self.consts if consts is None else consts)
+
+    def pretty_print(self) -> str:
+        return format_jaxpr(self.jaxpr)
+
+    __repr__ = pretty_print
+
+
+def close_over(jaxpr: Jaxpr, consts: Sequence[Any]) -> ClosedJaxpr:
+    """`jaxpr`, with its leading inputs turned into constants."""
+    count = len(consts)
+    inner = Jaxpr(jaxpr.invars[:count], jaxpr.invars[count:], jaxpr.outvars, jaxpr.eqns)
+    return ClosedJaxpr(inner, consts)
+
+
+def eval_jaxpr(jaxpr: Jaxpr, consts: Sequence[Any], *args: Any) -> list[Any]:
+    """Apply the equations of `jaxpr` under the current trace, and return its outputs."""
+    if len(args) != len(jaxpr.invars) or len(consts) != len(jaxpr.constvars):
+        raise TypeError(
+            f"the jaxpr takes {len(jaxpr.constvars)} constants and {len(jaxpr.invars)} arguments, "
+            f"but got {len(consts)} and {len(args)}"
+        )
+    env = dict(zip([*jaxpr.constvars, *jaxpr.invars], map(as_array, [*consts, *args])))
+    process, previous = state.trace.process_primitive, state.source
+    try:
+        for eqn, dying in zip(jaxpr.eqns, jaxpr.last_uses):
+            state.source = eqn.source_info
+            operands = [env[x] if type(x) is Var else x.array for x in eqn.invars]
+            result = process(eqn.primitive, operands, eqn.params)
+            if eqn.primitive.multiple_results:
+                env.update(zip(eqn.outvars, result))
+            else:
+                env[eqn.outvars[0]] = result
+            for var in dying:
+                del env[var]
+    finally:
+        state.source = previous
+    return [env[x] if type(x) is Var else x.array for x in jaxpr.outvars]

@@ -1,0 +1,104 @@
+"""Primitives: the operations that traces interpret."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from wengert._impl.core.array import Array, as_array
+from wengert._impl.core.effects import NO_EFFECTS, Effects
+from wengert._impl.core.trace import state
+
+Rule = Callable[..., Any]
+
+
+class Primitive:
+    """An operation and its rules. Each rule also takes the parameters, as keywords.
+
+    With `multiple_results`, results, tangents, cotangents and result axes are sequences.
+
+    - `shape_rule(*avals)` checks the operands and gives the abstract result.
+    - `effects_rule(*avals)` gives the effects, if there can be any.
+    - `numpy_rule(*ndarrays)` evaluates it, without writing to its operands. The evaluator casts the
+      result to the abstract result's dtype and makes it contiguous.
+    - `decomposition(*arrays)` expresses it in other primitives. The compiler inlines that, and the
+      evaluator uses it if there is no NumPy rule.
+    - `eager_rule(*arrays)` replaces the evaluator's usual choice between NumPy and compiled code.
+    - `jvp(primals, tangents)` gives (result, tangent). Tangents may be `Zero`, but not all.
+    - `transpose(cotangent, *operands)` gives a cotangent or None for each operand. The linear ones
+      are `UndefinedPrimal`. Only with `multiple_results` can a cotangent be `Zero`.
+    - `batch(operands, axes)` gives (result, axis). An axis is None for no batch, but not all are.
+    - `axis_batch(batch_axis, operands, axes)` is used instead if it exists, and sees all calls.
+    - `partial_eval(trace, operands)` and `prune(eqn, used_results)` look inside jaxprs.
+
+    `eager_compile_size` is the element count from which an eager call is worth compiling.
+    """
+
+    multiple_results = False
+    is_builtin = False
+    shape_rule: Rule | None = None
+    effects_rule: Callable[..., Effects] | None = None
+    numpy_rule: Rule | None = None
+    decomposition: Rule | None = None
+    eager_rule: Rule | None = None
+    jvp: Rule | None = None
+    transpose: Rule | None = None
+    batch: Rule | None = None
+    axis_batch: Rule | None = None
+    partial_eval: Rule | None = None
+    prune: Rule | None = None
+    eager_compile_size: float = float("inf")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def bind(self, *args: Any, **params: Any) -> Any:
+        """Apply the primitive under the current trace."""
+        for x in args:
+            if not isinstance(x, Array):
+                args = tuple(map(as_array, args))
+                break
+        return state.trace.process_primitive(self, args, params)
+
+    def get_bind_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        """The keywords with which `bind` replays an equation that has these parameters."""
+        return dict(params)
+
+    def impl(self, *args: Any, **params: Any) -> Any:
+        """Evaluate the primitive on concrete arrays."""
+        if self.eager_rule is not None:
+            return self.eager_rule(*args, **params)
+        return type(state).trace.process_primitive(self, tuple(map(as_array, args)), params)
+
+    def def_impl(self, rule: Rule) -> Rule:
+        self.eager_rule = rule
+        return rule
+
+    def abstract_eval(self, *avals: Any, **params: Any) -> tuple[Any, Effects]:
+        """The abstract result and the effects."""
+        if self.shape_rule is None:
+            raise NotImplementedError(f"Abstract evaluation for '{self.name}' not implemented")
+        result = self.shape_rule(*avals, **params)
+        return result, self.effects_rule(*avals, **params) if self.effects_rule else NO_EFFECTS
+
+    def def_abstract_eval(self, rule: Rule) -> Rule:
+        self.shape_rule = rule
+        return rule
+
+    def def_effectful_abstract_eval(self, rule: Rule) -> Rule:
+        self.shape_rule = lambda *avals, **params: rule(*avals, **params)[0]
+        self.effects_rule = lambda *avals, **params: frozenset(rule(*avals, **params)[1])
+        return rule
+
+
+def builtin(name: str, shape_rule: Rule, **rules: Any) -> Primitive:
+    """One of our own primitives: its parameters are hashable, and its rules are pure."""
+    primitive = Primitive(name)
+    primitive.is_builtin, primitive.shape_rule = True, shape_rule
+    for key, rule in rules.items():
+        assert hasattr(Primitive, key), f"a primitive has no {key}"
+        setattr(primitive, key, rule)
+    return primitive

@@ -1,0 +1,62 @@
+"""The text of a jaxpr."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._names: dict[Any, str] = {}
+
+    def name(self, atom: Any) -> str:
+        if hasattr(atom, "array"):
+            return f"{atom.array}:{atom.aval.str_short(True)}"
+        if atom not in self._names:
+            number, letters = len(self._names), ""
+            while number or not letters:
+                number, digit = divmod(number, 26)
+                letters = chr(ord("a") + digit) + letters
+            self._names[atom] = letters
+        return self._names[atom]
+
+    def binders(self, variables: Any) -> str:
+        return " ".join(f"{self.name(var)}:{var.aval.str_short(True)}" for var in variables)
+
+    def parameter(self, value: Any, indent: str) -> str:
+        if hasattr(value, "eqns"):
+            return self.jaxpr(value.jaxpr, indent)
+        if type(value) is tuple and value and hasattr(value[0], "eqns"):
+            inner = indent + "  "
+            return "(" + "".join(f"\n{inner}{self.jaxpr(x, inner)}" for x in value) + f"\n{indent})"
+        return value.name if isinstance(value, np.dtype) else str(value)
+
+    def eqn(self, eqn: Any, indent: str) -> str:
+        results, inner = self.binders(eqn.outvars), indent + "  "
+        params = [f"{key}={self.parameter(eqn.params[key], inner)}" for key in sorted(eqn.params)]
+        listed = " ".join(params)
+        if "\n" in listed or len(listed) > 70:
+            listed = "".join(f"\n{inner}{param}" for param in params) + f"\n{indent}"
+        head = eqn.primitive.name + (f"[{listed}]" if params else "")
+        call = " ".join([head, *map(self.name, eqn.invars)])
+        return f"{results} = {call}" if results else call
+
+    def jaxpr(self, jaxpr: Any, indent: str) -> str:
+        head = f"{{ lambda {self.binders(jaxpr.constvars)}; {self.binders(jaxpr.invars)}. let"
+        inner = indent + "    "
+        lines = [self.eqn(eqn, inner) for eqn in jaxpr.eqns]
+        outputs = ", ".join(map(self.name, jaxpr.outvars)) + "," * (len(jaxpr.outvars) == 1)
+        flat = f"{head} {'; '.join(lines)} in ({outputs}) }}"
+        if "\n" not in flat and len(indent + flat) <= 80:
+            return flat
+        return head + "".join(f"\n{inner}{line}" for line in lines) + f"\n{indent}  in ({outputs}) }}"
+
+
+def format_jaxpr(jaxpr: Any) -> str:
+    return _Printer().jaxpr(jaxpr, "")
+
+
+def format_eqn(eqn: Any) -> str:
+    return _Printer().eqn(eqn, "")

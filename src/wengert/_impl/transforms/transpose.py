@@ -1,0 +1,120 @@
+"""Transposition of linear jaxprs, and linearisation, which makes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from wengert._impl.base.lists import merge, where, where_not
+from wengert._impl.core import hooks
+from wengert._impl.core.array import as_array
+from wengert._impl.core.jaxpr import Jaxpr, Var
+from wengert._impl.core.staging import stage_closed
+from wengert._impl.core.trace import state
+from wengert._impl.transforms.jvp import jvp_flat, nonzero_flags
+from wengert._impl.transforms.partial_eval import partial_eval_flat
+from wengert._impl.transforms.tangents import UndefinedPrimal, Zero, instantiate_zeros
+
+
+class Linearized(NamedTuple):
+    """A function's results at a point, and its derivative there."""
+
+    results: list[Any]
+    nonzero_out: list[bool]
+    jaxpr: Jaxpr  # (residuals, tangents) -> nonzero tangents of the results
+    residuals: list[Any]
+
+
+def linearize_flat(function: Callable[..., Sequence[Any]], primals: Sequence[Any]) -> Linearized:
+    nonzero: list[bool] = []
+    late: list[bool] = []
+
+    def differentiated(*tangents: Any) -> list[Any]:
+        results, tangents_out = jvp_flat(function, primals, tangents)
+        nonzero.extend(nonzero_flags(tangents_out))
+        late.extend([False] * len(results) + [True] * sum(nonzero))
+        return results + where(tangents_out, nonzero)
+
+    rest = partial_eval_flat(differentiated, [x.aval.to_tangent_aval() for x in primals], late)
+    if rest.unknown_out != late:
+        raise ValueError(
+            "Linearization failed: a result depends on the tangents. A custom JVP rule must "
+            "compute its primal output from the primal inputs alone."
+        )
+    return Linearized(rest.known_results, nonzero, rest.jaxpr, rest.residuals)
+
+
+def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+    """The cotangents of the inputs given as `UndefinedPrimal`, in which `jaxpr` is linear."""
+    known = {var: x for var, x in zip(jaxpr.invars, args) if type(x) is not UndefinedPrimal}
+    sums: dict[Var, Any] = {}
+
+    def read(atom: Any) -> Any:
+        if type(atom) is not Var:
+            return atom.array
+        return known[atom] if atom in known else UndefinedPrimal(atom.aval)
+
+    def accumulate(atom: Any, cotangent: Any) -> None:
+        if cotangent is None or type(cotangent) is Zero or type(atom) is not Var or atom in known:
+            return
+        if atom.aval.kind != "0":
+            sums[atom] = hooks.add(sums[atom], cotangent) if atom in sums else as_array(cotangent)
+
+    def take(var: Var) -> Any:
+        return sums.pop(var) if var in sums else Zero(var.aval)
+
+    previous, linear_eqns = state.source, []
+    try:
+        for eqn in jaxpr.eqns:
+            if any(type(x) is Var and x not in known for x in eqn.invars):
+                linear_eqns.append(eqn)
+                continue
+            state.source = eqn.source_info
+            result = eqn.primitive.bind(*map(read, eqn.invars), **eqn.params)
+            known.update(zip(eqn.outvars, result if eqn.primitive.multiple_results else [result]))
+        for atom, cotangent in zip(jaxpr.outvars, cotangents):
+            accumulate(atom, cotangent)
+        for eqn in reversed(linear_eqns):
+            primitive, state.source = eqn.primitive, eqn.source_info
+            if sums.keys().isdisjoint(eqn.outvars):
+                continue
+            if primitive.transpose is None:
+                raise NotImplementedError(
+                    f"Transpose rule (for reverse-mode differentiation) for '{primitive}' not "
+                    f"implemented. It is applied to a tangent at {eqn.source_info}; a JVP rule "
+                    "must be linear in its tangents."
+                )
+            given = list(map(take, eqn.outvars))
+            pulled = primitive.transpose(
+                given if primitive.multiple_results else given[0], *map(read, eqn.invars), **eqn.params
+            )
+            for atom, cotangent in zip(eqn.invars, pulled):
+                accumulate(atom, cotangent)
+    finally:
+        state.source = previous
+    return [take(var) for var in jaxpr.invars if var not in known]
+
+
+def transpose_jaxpr(
+    jaxpr: Jaxpr, linear: Sequence[bool], nonzero: Sequence[bool], instantiate: bool = False
+) -> tuple[Jaxpr, list[bool]]:
+    """A jaxpr from (other inputs, nonzero cotangents) to the linear inputs' nonzero cotangents.
+
+    Also returns which those are: all, with `instantiate`.
+    """
+
+    def derive() -> tuple[Jaxpr, list[bool]]:
+        fixed_avals, nonzero_in = where_not(jaxpr.in_avals, linear), []
+
+        def transposed(*args: Any) -> list[Any]:
+            undefined = map(UndefinedPrimal, where(jaxpr.in_avals, linear))
+            zeros = map(Zero, where_not(jaxpr.out_avals, nonzero))
+            pulled = backward_pass(
+                jaxpr, merge(linear, undefined, args), merge(nonzero, args[len(fixed_avals) :], zeros)
+            )
+            nonzero_in.extend(instantiate or type(x) is not Zero for x in pulled)
+            return list(map(instantiate_zeros, where(pulled, nonzero_in)))
+
+        return stage_closed(transposed, fixed_avals + where(jaxpr.out_avals, nonzero)), nonzero_in
+
+    return jaxpr.memoize(("transpose", tuple(linear), tuple(nonzero), instantiate), derive)
