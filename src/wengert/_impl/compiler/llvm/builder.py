@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeAlias
+from weakref import WeakValueDictionary
 
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR, U8, Type, make_type
 
@@ -157,6 +158,10 @@ class Value:
         if new.text == self.type.text:
             return Value(self.function, new, self.text)
         return self.function.emit(new, f"bitcast {self} to {new.text}")
+
+    def frozen(self) -> Value:
+        """This value, with each undefined lane fixed at some number, so that a guard holds."""
+        return self.function.emit(self.type, f"freeze {self}")
 
     def any(self) -> Value:
         """Whether any lane of a boolean vector is true."""
@@ -330,6 +335,28 @@ class Function:
         count, volatile = self.value(size, I64), self.constant(False, BOOL)
         self.call_external("llvm.memmove.p0.p0.i64", None, target, source, count, volatile)
 
+    # Atomic memory operations, on naturally aligned scalars
+
+    def atomic_load(self, type: Type, pointer: Value, order: str = "acquire") -> Value:
+        alignment = type.element_bytes
+        return self.emit(type, f"load atomic {type.text}, {pointer} {order}, align {alignment}")
+
+    def atomic_store(self, value: Value, pointer: Value, order: str = "release") -> None:
+        alignment = value.type.element_bytes
+        self._lines.append(f"store atomic {value}, {pointer} {order}, align {alignment}")
+
+    def atomic_update(self, operation: str, pointer: Value, value: Value) -> Value:
+        """Apply "add", "sub", "and", "or" or "xchg" in memory, and return what was there."""
+        return self.emit(value.type, f"atomicrmw {operation} {pointer}, {value} seq_cst")
+
+    def compare_exchange(self, pointer: Value, expected: Value, new: Value) -> Value:
+        """Write `new` if `expected` is there, and return whether it was."""
+        pair = self.emit(BOOL, f"cmpxchg {pointer}, {expected}, {new} seq_cst seq_cst")
+        return self.emit(BOOL, f"extractvalue {{{new.type.text}, i1}} {pair.text}, 1")
+
+    def fence(self) -> None:
+        self._lines.append("fence seq_cst")
+
     # Calls
 
     def call(self, target: Value | str, result: Type | None, *arguments: Value) -> Value:
@@ -484,7 +511,8 @@ class Routine:
 class Import:
     """A symbol whose address `locate()` gives when a module that uses it is loaded."""
 
-    by_name: ClassVar[dict[str, Import]] = {}  # for stored code, which knows only the names
+    # For stored code, which knows only the names.
+    by_name: ClassVar[WeakValueDictionary[str, Import]] = WeakValueDictionary()
 
     def __init__(self, name: str, locate: Callable[[], int]) -> None:
         self.name, self.locate = name, locate
