@@ -31,6 +31,13 @@ def _check_thread_count(count: int) -> None:
         raise ValueError(f"The number of threads must be at least 1, got {count}.")
 
 
+class _DisableFlag(Flag):
+    """A flag whose context manager calls its argument `disable`."""
+
+    def __call__(self, disable: Any = True) -> Any:  # type: ignore[override]
+        return super().__call__(disable)
+
+
 def _traced(name: str, default: Any, kind: type | tuple[str, ...], doc: str) -> Flag:
     return Flag("jax_" + name, default, kind, doc, traced=True)
 
@@ -40,7 +47,9 @@ def _plain(name: str, default: Any, kind: type | tuple[str, ...], doc: str) -> F
 
 
 enable_x64 = _traced("enable_x64", False, bool, "Allow 64-bit types, and default to them.")
-disable_jit = _traced("disable_jit", False, bool, "Run `jit` and control flow as plain Python.")
+disable_jit = _DisableFlag(
+    "jax_disable_jit", False, bool, "Run `jit` and control flow as plain Python.", traced=True
+)
 debug_nans = _traced("debug_nans", False, bool, "Raise an error when an operation makes a NaN.")
 debug_infs = _traced("debug_infs", False, bool, "Raise an error when an operation makes an inf.")
 check_tracer_leaks = _traced(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from wengert._impl.base import config as _config  # noqa: F401 (defines the x64 flag)
+from wengert._impl.base.config import enable_x64
 from wengert._impl.base.flags import local as _local
 
 # A NumPy dtype or an ExtendedDType.
@@ -24,6 +24,8 @@ ML_INTEGER_NAMES = ("int1", "int2", "int4", "uint1", "uint2", "uint4")
 _ML_NAMES = frozenset(ML_FLOAT_NAMES + ML_INTEGER_NAMES)
 
 float0: np.dtype = np.dtype([("float0", np.void, 0)])
+# Hot paths read the flag by name, which saves the call of its `value` property.
+_X64 = enable_x64.name
 _BOOL = np.dtype(np.bool_)
 _I32, _U32, _F32, _C64 = map(np.dtype, ("int32", "uint32", "float32", "complex64"))
 _I64, _U64, _F64, _C128 = map(np.dtype, ("int64", "uint64", "float64", "complex128"))
@@ -82,7 +84,7 @@ _canonical: tuple[dict[Any, DType], dict[Any, DType]] = ({}, {})
 
 def canonicalize_dtype(dtype: Any) -> DType:
     """The dtype that arrays get when `dtype` is asked for: 32 bits at most, unless x64 is on."""
-    x64 = _local.state.values["jax_enable_x64"]
+    x64 = _local.state.values[_X64]
     try:
         return _canonical[x64][dtype]
     except (KeyError, TypeError):
@@ -99,19 +101,19 @@ def canonicalize_dtype(dtype: Any) -> DType:
 
 
 def default_float() -> np.dtype:
-    return _F64 if _local.state.values["jax_enable_x64"] else _F32
+    return _F64 if _local.state.values[_X64] else _F32
 
 
 def default_int() -> np.dtype:
-    return _I64 if _local.state.values["jax_enable_x64"] else _I32
+    return _I64 if _local.state.values[_X64] else _I32
 
 
 def default_uint() -> np.dtype:
-    return _U64 if _local.state.values["jax_enable_x64"] else _U32
+    return _U64 if _local.state.values[_X64] else _U32
 
 
 def default_complex() -> np.dtype:
-    return _C128 if _local.state.values["jax_enable_x64"] else _C64
+    return _C128 if _local.state.values[_X64] else _C64
 
 
 @cache

@@ -104,7 +104,6 @@ class Flag:
         doc: str,
         *,
         traced: bool = False,
-        variable: str | None = None,
         check: Callable[[Any], None] | None = None,
     ) -> None:
         self.name = self.__name__ = name
@@ -114,9 +113,8 @@ class Flag:
         self.traced = traced
         self._check = check
         self._listeners: list[Callable[[Any], None]] = []
-        variable = variable or name.upper()
-        text = os.environ.get(variable)
-        value = self.parse(text, variable) if text else default
+        self._environment_text = text = os.environ.get(name.upper())
+        value = self.parse(text, name.upper()) if text else default
         with _lock:
             FLAGS[name] = self
             _global_values[name] = value
@@ -141,6 +139,14 @@ class Flag:
             _global_values[self.name] = value
             for state in list(_thread_states):
                 state.refresh(self)
+
+    def reread_environment(self) -> None:
+        """Follow the flag's environment variable, if it has changed since it was last read."""
+        variable = self.name.upper()
+        text = os.environ.get(variable)
+        if text != self._environment_text:
+            self.set_global(self.parse(text, variable) if text else self.default)
+            self._environment_text = text
 
     def on_update(self, listener: Callable[[Any], None]) -> None:
         """Call `listener(value)` before each global update. It may raise to refuse the update."""

@@ -66,6 +66,8 @@ def _join(nodes: list[str]) -> tuple[DType, bool]:
     common = frozenset.intersection(*(_upper_bounds(node, strict) for node in nodes))
     for node in common:
         if _upper_bounds(node, strict) == common:
+            if node == "int64" and node not in nodes:
+                return dtypes.default_int(), False
             weak = node.endswith("*")
             return dtypes.as_dtype(_WEAK_DTYPES[node[0]] if weak else node), weak
     names = tuple(dict.fromkeys(node.rstrip("*") for node in nodes))

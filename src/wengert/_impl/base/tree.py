@@ -15,6 +15,7 @@ from wengert._impl.base.tree_nodes import (
     NONE,
     TUPLE,
     node_type_of,
+    register_dataclass,
     sorted_keys,
 )
 from wengert._impl.base.tree_nodes import Partial as Partial
@@ -106,8 +107,17 @@ def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
     return tree_flatten(tree, is_leaf)[1]
 
 
-def _matching_leaves(treedef: PyTreeDef, trees: Iterable[Any]) -> list[list[Any]]:
-    return [treedef.flatten_up_to(tree) for tree in trees]
+def _subtrees(treedef: PyTreeDef, prefix: Any, tree: Any, is_leaf: IsLeaf) -> list[Any]:
+    """`treedef.flatten_up_to(tree)` for the structure of `prefix`; an error names the path."""
+    try:
+        return treedef.flatten_up_to(tree)
+    except ValueError as error:
+        for path, ours, theirs in structure_differences(prefix, tree, is_leaf, prefix=True):
+            raise ValueError(
+                f"pytree structure error: at {keystr(path) or 'the root'}, the prefix tree has "
+                f"{ours} but the full tree has {theirs}. {error}"
+            ) from None
+        raise
 
 
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
@@ -116,7 +126,8 @@ def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = Non
     # A comprehension, since `map` would take a StopIteration from `f` for its own end.
     if not rest:
         return treedef.unflatten([f(leaf) for leaf in leaves])
-    return treedef.unflatten([f(*row) for row in zip(leaves, *_matching_leaves(treedef, rest))])
+    columns = [_subtrees(treedef, tree, other, is_leaf) for other in rest]
+    return treedef.unflatten([f(*row) for row in zip(leaves, *columns)])
 
 
 def tree_flatten_with_path(
@@ -164,7 +175,9 @@ def tree_map_with_path(
 ) -> Any:
     """Like `tree_map`, but `f` gets the leaf's key path as its first argument."""
     pairs, treedef = tree_flatten_with_path(tree, is_leaf, is_leaf_takes_path)
-    rows = zip(pairs, *_matching_leaves(treedef, rest))
+    # An `is_leaf` that takes paths can't help to explain a mismatch.
+    stops = None if is_leaf_takes_path else is_leaf
+    rows = zip(pairs, *[_subtrees(treedef, tree, other, stops) for other in rest])
     return treedef.unflatten([f(*pair, *others) for pair, *others in rows])
 
 
@@ -306,27 +319,39 @@ def _describe(node: Any) -> str:
 
 def broadcast_prefix(prefix: Any, tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
     """For each leaf of `tree`, the leaf of `prefix` above it. `is_leaf` applies to `prefix`."""
-    return _broadcast(prefix, tree, is_leaf, None)
-
-
-def _broadcast(prefix: Any, tree: Any, is_leaf: IsLeaf, is_full_leaf: IsLeaf) -> list[Any]:
     values, treedef = tree_flatten(prefix, is_leaf)
-    try:
-        subtrees = treedef.flatten_up_to(tree)
-    except ValueError:
-        for path, ours, theirs in structure_differences(prefix, tree, is_leaf, prefix=True):
-            raise ValueError(
-                f"pytree structure error: at {keystr(path) or 'the root'}, the prefix has {ours} "
-                f"but the full tree has {theirs}."
-            ) from None
-        raise
     result = []
-    for value, subtree in zip(values, subtrees):
-        result += [value] * len(tree_leaves(subtree, is_full_leaf))
+    for value, subtree in zip(values, _subtrees(treedef, prefix, tree, is_leaf)):
+        result += [value] * len(tree_leaves(subtree))
     return result
 
 
 def tree_broadcast(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> Any:
     """A tree like `full_tree` in which each leaf is the leaf of `prefix_tree` above it."""
-    leaves = _broadcast(prefix_tree, full_tree, is_leaf, None)
-    return tree_structure(full_tree).unflatten(leaves)
+    return tree_structure(full_tree).unflatten(broadcast_prefix(prefix_tree, full_tree, is_leaf))
+
+
+def build_tree(treedef: PyTreeDef, xs: Any) -> Any:
+    """The tree of this structure whose leaves are those of the nested iterables `xs`."""
+    return treedef.from_iterable_tree(xs)
+
+
+class PyTreeRegistry:
+    """The functions of this module as the methods of `default_registry`, the only registry."""
+
+    flatten = staticmethod(tree_flatten)
+    is_node = staticmethod(is_tree_node)
+    register_node = staticmethod(register_pytree_node)
+    register_dataclass_node = staticmethod(register_dataclass)
+
+    def flatten_with_path(self, tree: Any, leaf_predicate: IsLeaf = None) -> Any:
+        return tree_flatten_with_path(tree, leaf_predicate, is_leaf_takes_path=True)
+
+    def flatten_one_level(self, tree: Any) -> Any:
+        return flatten_one_level(tree) if is_tree_node(type(tree)) else None
+
+    def flatten_one_level_with_keys(self, tree: Any) -> Any:
+        return flatten_one_level_with_keys(tree) if is_tree_node(type(tree)) else None
+
+
+default_registry = PyTreeRegistry()

@@ -312,11 +312,5 @@ def _unflatten_partial(func: Callable[..., Any], children: Any) -> Partial:
 
 
 register_pytree_node(
-    Partial,
-    lambda node: ((node.args, node.keywords), node.func),
-    _unflatten_partial,
-    lambda node: (
-        ((GetAttrKey("args"), node.args), (GetAttrKey("keywords"), node.keywords)),
-        node.func,
-    ),
+    Partial, lambda node: ((node.args, node.keywords), node.func), _unflatten_partial
 )

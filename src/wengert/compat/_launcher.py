@@ -1,0 +1,129 @@
+"""The command line of `python -m wengert`, which runs a program as `python` itself would."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import os
+import pkgutil
+import runpy
+import sys
+from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
+from types import ModuleType, TracebackType
+from typing import Any, NoReturn
+
+from wengert.compat.alias import install
+
+_USAGE = """\
+usage: python [options] -m wengert [script.py | -m module | -c code | -] [arguments]
+
+Runs a Python program with `import jax` giving Wengert.
+Without a program, it starts an interactive prompt or reads one from standard input."""
+
+
+def _refuse(message: str) -> NoReturn:
+    print(f"python -m wengert: {message}", file=sys.stderr)
+    raise SystemExit(2)
+
+
+def _set_program_directory(directory: str, *, always: bool = False) -> None:
+    """Replace the working directory, which `-m wengert` put first on the path."""
+    if not sys.flags.safe_path:
+        sys.path[0] = directory
+    elif always:
+        sys.path.insert(0, directory)
+
+
+def _run_module(name: str, *, set_argv: bool) -> None:
+    # The interpreter's own entry point. `runpy.run_module` would take `__main__` away again when
+    # the module's last line has run, while threads and exit handlers still need it.
+    runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]
+
+
+def _run_path(path: str, namespace: dict[str, Any]) -> None:
+    absolute = os.path.join(os.getcwd(), path)
+    if pkgutil.get_importer(absolute) is not None:
+        # A directory or a zip archive.
+        _set_program_directory(absolute, always=True)
+        _run_module("__main__", set_argv=False)
+        return
+    try:
+        with open(absolute, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        _refuse(f"can't open file {absolute!r}: [Errno {error.errno}] {error.strerror}")
+    _set_program_directory(os.path.dirname(os.path.realpath(absolute)))
+    is_bytecode = path.endswith(".pyc")
+    loader = (SourcelessFileLoader if is_bytecode else SourceFileLoader)("__main__", absolute)
+    namespace.update(__file__=absolute, __cached__=None, __loader__=loader)
+    code: Any = loader.get_code("__main__") if is_bytecode else _compile(source, absolute)
+    exec(code, namespace)
+
+
+def _compile(source: str | bytes, filename: str) -> Any:
+    return compile(source, filename, "exec", dont_inherit=True)
+
+
+def _run_standard_input(namespace: dict[str, Any]) -> None:
+    _set_program_directory("")
+    if sys.stdin.isatty():
+        getattr(sys, "__interactivehook__", lambda: None)()
+        importlib.import_module("code").interact(local=namespace, exitmsg="")
+    else:
+        namespace.update(__file__="<stdin>", __cached__=None)
+        exec(_compile(sys.stdin.buffer.read(), "<stdin>"), namespace)
+
+
+def _run(arguments: list[str], namespace: dict[str, Any]) -> None:
+    first, *rest = arguments or [""]
+    option, value = first[:2], first[2:]
+    if option in ("-c", "-m"):
+        if not value and not rest:
+            _refuse(f"the {option} option needs an argument\n{_USAGE}")
+        value = value or rest.pop(0)
+        sys.argv[:] = [option, *rest]
+        if option == "-m":
+            _run_module(value, set_argv=True)
+        else:
+            _set_program_directory("")
+            exec(_compile(value, "<string>"), namespace)
+    elif first in ("-h", "--help"):
+        print(_USAGE)
+    elif first in ("", "-"):
+        sys.argv[:] = [first, *rest]
+        _run_standard_input(namespace)
+    elif first == "--" and rest or not first.startswith("-"):
+        sys.argv[:] = rest if first == "--" else arguments
+        _run_path(sys.argv[0], namespace)
+    else:
+        _refuse(f"unknown option {first}; Python's own options go before -m wengert\n{_USAGE}")
+
+
+def _hide_launcher_from_report() -> None:
+    """Have the traceback of the exception that is ending the program start in the program."""
+    report = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
+        sys.excepthook = report
+        while frames is not None and frames.tb_frame.f_globals is not globals():
+            frames = frames.tb_next
+        while frames is not None and frames.tb_frame.f_globals is globals():
+            frames = frames.tb_next
+        report(kind, error.with_traceback(frames), frames)
+
+    sys.excepthook = hook
+
+
+def main() -> None:
+    """Install the alias, and run the program that `sys.argv` names in a fresh `__main__`."""
+    install()
+    module = ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={}, __loader__=BuiltinImporter)
+    sys.modules["__main__"] = module
+    try:
+        _run(sys.argv[1:], vars(module))
+    except SystemExit:
+        raise
+    except BaseException:
+        _hide_launcher_from_report()
+        raise

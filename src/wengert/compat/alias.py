@@ -1,0 +1,122 @@
+"""The import hook that makes `jax` and `jaxlib` other names for Wengert's modules.
+
+Worker processes load this file by its path as they start, so at its top it imports only light
+standard modules.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from importlib.machinery import ModuleSpec
+
+__all__ = ["install"]
+
+# The first match counts.
+_PACKAGES = {
+    "jax._src": "wengert.compat._src",
+    "jax.version": "wengert.compat._jaxlib.version",
+    "jax": "wengert",
+    "jaxlib": "wengert.compat._jaxlib",
+}
+_STARTUP_DIRECTORY = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_startup")
+
+
+def _real_name(name: str) -> str | None:
+    for alias, real in _PACKAGES.items():
+        if name == alias or name.startswith(alias + "."):
+            return real + name[len(alias) :]
+    return None
+
+
+def _present_as_jax() -> None:
+    """Do what the first `import jax` of a program is expected to do."""
+    version = importlib.import_module(_PACKAGES["jax.version"])
+    vars(sys.modules["wengert"]).update(
+        __version__=version.__version__,
+        __version_info__=version.__version_info__,
+        version=version,
+        _src=importlib.import_module(_PACKAGES["jax._src"]),
+    )
+    # Programs set JAX_* variables just before that import, when the flags may already exist.
+    for flag in list(importlib.import_module("wengert._impl.base.flags").FLAGS.values()):
+        flag.reread_environment()
+
+
+class _AliasImporter:
+    """Finds `jax.X` by finding `wengert.X`, and loads it by entering that in `sys.modules`."""
+
+    aliases_jax = True
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        real_name = _real_name(name) if name.startswith("jax") else None
+        if real_name is None:
+            return None
+        spec = ModuleSpec(name, self)  # type: ignore[arg-type]
+        if name == "jax.config":
+            return spec
+        real_spec = importlib.util.find_spec(real_name)
+        if real_spec is None:
+            return None
+        spec.origin, spec.has_location = real_spec.origin, real_spec.has_location
+        spec.submodule_search_locations = real_spec.submodule_search_locations
+        spec.loader_state = real_name
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        # The slow part happens here, before other threads can see Python's placeholder module.
+        # Returning the real module instead would have its `__spec__` overwritten.
+        if spec.loader_state is not None:
+            importlib.import_module(spec.loader_state)
+        if spec.name == "jax":
+            _present_as_jax()
+
+    def exec_module(self, module: object) -> None:
+        spec = module.__spec__  # type: ignore[attr-defined]
+        if spec.name == "jax.config":
+            # An object rather than a module, since importing it rebinds the attribute of `jax`.
+            sys.modules[spec.name] = importlib.import_module("wengert._impl.base.config").config
+            return
+        sys.modules[spec.name] = sys.modules[spec.loader_state]
+        # Loading a submodule binds its name in the parent, which may have put a function there.
+        # So submodules that are already loaded get their aliases now.
+        prefix = spec.loader_state + "."
+        for name, submodule in list(sys.modules.items()):
+            if name.startswith(prefix):
+                suffix = name[len(prefix) :]
+                alias = f"{spec.name}.{suffix}"
+                if not suffix.startswith(("_", "compat")) and _real_name(alias) == name:
+                    sys.modules.setdefault(alias, submodule)
+
+    def find_distributions(self, context: object = None) -> list[object]:
+        """The hook of `importlib.metadata`."""
+        name = (getattr(context, "name", None) or "").lower()
+        if name not in ("jax", "jaxlib") or getattr(context, "path", sys.path) is not sys.path:
+            return []
+        return [importlib.import_module("wengert.compat._distribution").AliasDistribution(name)]
+
+    def invalidate_caches(self) -> None:
+        """Nothing is cached; `importlib.invalidate_caches` calls this on every finder."""
+
+
+def install() -> None:
+    """Make `import jax` give Wengert from now on. Call it before anything imports JAX.
+
+    Workers started by multiprocessing, joblib and pytest-xdist inherit the alias through an entry
+    in `PYTHONPATH`, so Python's `-E` and `-I` options keep it from them. Other child processes are
+    unaffected.
+    """
+    if not any(getattr(finder, "aliases_jax", False) for finder in sys.meta_path):
+        for name in ("jax", "jaxlib"):
+            if sys.modules.get(name) is not None:
+                raise RuntimeError(
+                    f"The real {name} is already imported, so it can't become an alias of wengert. "
+                    "Restart Python and call wengert.compat.install() before other imports, or "
+                    "run the program with `python -m wengert`."
+                )
+        sys.meta_path.insert(0, _AliasImporter())
+    entries = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    if _STARTUP_DIRECTORY not in entries:
+        os.environ["PYTHONPATH"] = os.pathsep.join([_STARTUP_DIRECTORY, *entries])
