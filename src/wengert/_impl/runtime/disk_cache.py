@@ -13,6 +13,8 @@ import threading
 from contextlib import suppress
 from hashlib import sha256
 
+from wengert._impl.base import config
+
 SIZE_LIMIT = 256 << 20
 _SHARDS = 64
 _BLOCK = 4096  # the least that a file takes on disk
@@ -21,10 +23,15 @@ _DIGEST_BYTES = 32
 
 
 def directory() -> str | None:
-    """Where entries are kept, or None if `WENGERT_CACHE_DIR` is empty, `off` or `0`."""
+    """Where entries are kept, if anywhere. `WENGERT_CACHE_DIR` may be empty, `off` or `0`."""
+    if not config.enable_compilation_cache.value:
+        return None
     chosen = os.environ.get("WENGERT_CACHE_DIR")
     if chosen is not None:
         return None if chosen.lower() in ("", "off", "0") else os.path.expanduser(chosen)
+    configured = config.compilation_cache_dir.value
+    if configured and "://" not in configured:
+        return os.path.join(os.path.expanduser(configured), "wengert")
     default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     parent = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or default)
     return os.path.join(parent, "wengert") if os.path.isabs(parent) else None

@@ -17,7 +17,7 @@ import numpy as np
 
 from wengert._impl.compiler.llvm.builder import Import, Module, Routine
 from wengert._impl.compiler.target import Target, host_target
-from wengert._impl.runtime import disk_cache
+from wengert._impl.runtime import disk_cache, threads
 
 # Part of every cache key: raise it when the same IR is to give different object code.
 _CODEGEN_VERSION = 1
@@ -39,10 +39,10 @@ if hasattr(os, "register_at_fork"):
 class Library:
     """Loaded code. Its addresses are valid for as long as this object lives."""
 
-    __slots__ = ("_tracker", "__weakref__")
+    __slots__ = ("_tracker", "_dependencies", "__weakref__")
 
-    def __init__(self, tracker: Any) -> None:
-        self._tracker = tracker
+    def __init__(self, tracker: Any, dependencies: object) -> None:
+        self._tracker, self._dependencies = tracker, dependencies
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])
@@ -87,7 +87,7 @@ def link(
 ) -> Library:
     """Load object code. Symbols that are not among `dependencies` are sought in the process."""
     addresses = {name: _resolve(dependency) for name, dependency in dependencies.items()}
-    return _link(object_code, exports, addresses)
+    return _link(object_code, exports, addresses, tuple(dependencies.values()))
 
 
 def load_routine(routine: Routine) -> Library:
@@ -123,15 +123,16 @@ def _stored_routine(name: str) -> Library | None:
     if stored is None:
         return None
     object_code, exports, needs = marshal.loads(stored)
-    addresses = {}
+    addresses, imports = {}, []
     for need in needs:
-        if need in Import.by_name:
-            addresses[need] = Import.by_name[need].locate()
+        if known := Import.by_name.get(need):
+            addresses[need] = known.locate()
+            imports.append(known)
         elif library := _stored_routine(need):
             addresses[need] = library.address(need)
         else:
             return None
-    return _routines.setdefault(name, _link(object_code, exports, addresses))
+    return _routines.setdefault(name, _link(object_code, exports, addresses, imports))
 
 
 def _routine_key(name: str) -> str | None:
@@ -188,14 +189,17 @@ def _emit(text: str, target: Target, method: str) -> Any:
                 return getattr(machine, method)(parsed)
 
 
-def _link(object_code: bytes, exports: Iterable[str], addresses: Mapping[str, int]) -> Library:
+def _link(
+    object_code: bytes, exports: Iterable[str], addresses: Mapping[str, int], dependencies: object
+) -> Library:
     builder = _llvm().JITLibraryBuilder().add_object_img(object_code).add_current_process()
     for name in exports:
         builder.export_symbol(name)
     for name, address in addresses.items():
         builder.import_symbol(name, address)
     with _lock:
-        return Library(builder.link(_jit(), f"wengert{next(_library_numbers)}"))
+        threads.prepare()
+        return Library(builder.link(_jit(), f"wengert{next(_library_numbers)}"), dependencies)
 
 
 @cache

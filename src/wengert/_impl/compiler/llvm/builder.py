@@ -446,9 +446,15 @@ class Function:
             variable.value = phi
         with self.scope():
             yield loop
+        onward = f"label %{self._block}"
+        if self._lines[-1] == f"{self._block}:" and self._lines[-2].endswith(f"{loop.end}, {onward}"):
+            # The last exit test branches straight back, which spares each turn a jump.
+            self._lines[-2:] = [self._lines[-2].removesuffix(onward) + f"label %{header}"]
+            self._block = loop.exits[-1][0]
+        else:
+            self._lines.append(f"br label %{header}")
         for line, (variable, value) in enumerate(zip(variables, initial), first_line):
             self._lines[line] += f"[{value.text}, %{source}], [{variable.value.text}, %{self._block}]"
-        self._lines.append(f"br label %{header}")
         self._join(loop.end, variables, loop.exits)
 
     @contextmanager

@@ -1,0 +1,244 @@
+"""Wraps the entry point of a compiled program as a Python function from arrays to arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import signal
+import struct
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from wengert._impl.compiler.routines import blocks, call, interrupt
+from wengert._impl.compiler.routines.state import keep_for_ever
+from wengert._impl.runtime import engine
+
+# The abstract value, and the shape and dtype of the ndarray that holds it.
+OutputSpec: TypeAlias = tuple[Any, Sequence[int], Any]
+NativeCall: TypeAlias = Callable[..., "tuple[Any, ...] | None"]
+
+_IDLE_BYTES_LIMIT = 1 << 30
+_IMPOSSIBLE_BYTES = 1 << 60
+_METH_FASTCALL = 0x80
+# Positions in the table of NumPy's C API.
+_ARRAY_TYPE, _NEW_FROM_DESCR, _GET_HANDLER = 2, 94, 305
+_HANDLER_CAPSULE_NAME = b"mem_handler"
+
+
+def make_call(
+    entry: int,
+    in_avals: Sequence[Any],
+    outputs: Sequence[OutputSpec],
+    constants: Sequence[np.ndarray],
+    arena_bytes: int,
+    array_type: type,
+    release_gil: bool,
+    on_error: Callable[[int], Any],
+    keep_alive: object,
+) -> NativeCall:
+    """A function that runs `i32 entry(ptr table)` on arrays, and returns a tuple of new arrays.
+
+    The table holds the addresses of the inputs, the constants, the outputs and an arena. The
+    function returns None unless each argument is a live `array_type` whose aval is the one in
+    `in_avals`. A nonzero status goes to `on_error`, which must raise. Ctrl-C reaches a program's
+    loops only with `release_gil`.
+    """
+    in_avals = tuple(in_avals)
+    outputs = [(aval, tuple(shape), np.dtype(dtype)) for aval, shape, dtype in outputs]
+    constants = [np.require(constant, requirements="CA") for constant in constants]
+    sizes = [math.prod(shape) * dtype.itemsize for _, shape, dtype in outputs]
+
+    def fail(status: int) -> None:
+        if status == call.OUT_OF_MEMORY:
+            raise MemoryError(
+                f"Unable to allocate {sum(sizes):,} bytes for the results of a compiled function "
+                f"and {arena_bytes:,} bytes for its temporaries."
+            ) from None
+        on_error(status)
+        raise RuntimeError(f"A compiled function failed with status {status}.")
+
+    runner = _interruptible_runner() if release_gil else 0
+    offsets = _slot_offsets(array_type) if _layouts_are_known() else None
+    if offsets is None:
+        return _CtypesCall(
+            entry, runner, in_avals, outputs, constants, arena_bytes, array_type, fail, keep_alive
+        )
+
+    arrays: list[bytes] = []
+
+    def words(numbers: Sequence[int]) -> int:
+        arrays.append(_pack(numbers))
+        return id(arrays[-1]) + call.BYTES_CONTENT
+
+    described: list[int] = []
+    for (aval, shape, dtype), size in zip(outputs, sizes):
+        described += call.Output(id(aval), id(dtype), len(shape), words(shape), size)
+    table_offset = -(-arena_bytes // 8) * 8
+    program = call.Program(
+        entry=entry,
+        runner=runner,
+        fail=id(fail),
+        array_type=id(array_type),
+        aval_offset=offsets[0],
+        value_offset=offsets[1],
+        input_count=len(in_avals),
+        input_avals=words([id(aval) for aval in in_avals]),
+        constant_count=len(constants),
+        constants=words([_word(id(constant) + call.NDARRAY_DATA) for constant in constants]),
+        output_count=len(outputs),
+        outputs=words(described),
+        table_offset=table_offset,
+        block_bytes=table_offset + 8 * (2 * len(in_avals) + len(constants) + len(outputs) + 1),
+    )
+    owner = (_pack(program), arrays, fail, array_type, in_avals, outputs, constants, keep_alive)
+    new_function = _c_api("PyCFunction_NewEx", ctypes.py_object, 3)
+    return new_function(_method_definition(), id(owner), None)
+
+
+def release_idle_memory() -> None:
+    """Give the system back the blocks that are kept for later calls."""
+    if call.STATE[call.HANDLER]:
+        library, pointer = engine.load_routine(call.CALL), ctypes.c_void_p
+        spare, call.STATE[call.SPARE_BLOCK] = call.STATE[call.SPARE_BLOCK], 0
+        release = ctypes.PYFUNCTYPE(None, pointer, pointer)(library.address(blocks.RELEASE))
+        release(blocks.STATE.address, spare)
+        ctypes.PYFUNCTYPE(None, pointer)(library.address(blocks.TRIM))(blocks.STATE.address)
+
+
+class _CtypesCall:
+    """What the builtin does, more slowly, for an interpreter whose objects it can't read."""
+
+    def __init__(
+        self,
+        entry: int,
+        runner: int,
+        in_avals: Sequence[Any],
+        outputs: Sequence[OutputSpec],
+        constants: Sequence[np.ndarray],
+        arena_bytes: int,
+        array_type: Any,
+        fail: Callable[[int], None],
+        keep_alive: object,
+    ) -> None:
+        self._leading = (entry,) if runner else ()
+        parameters = [ctypes.c_void_p] * (len(self._leading) + 1)
+        self._function = ctypes.PYFUNCTYPE(ctypes.c_int32, *parameters)(runner or entry)
+        self._in_avals, self._outputs, self._constants = in_avals, outputs, constants
+        self._arena_bytes, self._array_type = arena_bytes, array_type
+        self._fail, self._keep_alive = fail, keep_alive
+
+    def __call__(self, *arrays: Any) -> tuple[Any, ...] | None:
+        if len(arrays) != len(self._in_avals):
+            return None
+        inputs = []
+        for array, aval in zip(arrays, self._in_avals):
+            if type(array) is not self._array_type or getattr(array, "aval", None) is not aval:
+                return None
+            inputs.append(getattr(array, "_value", None))
+            if not isinstance(inputs[-1], np.ndarray):
+                return None
+        try:
+            values = [np.empty(shape, dtype) for _, shape, dtype in self._outputs]
+            arena = np.empty(self._arena_bytes + blocks.ALIGNMENT, np.uint8)
+        except (MemoryError, ValueError):
+            self._fail(call.OUT_OF_MEMORY)
+        arena = arena[-arena.ctypes.data % blocks.ALIGNMENT :]
+        table = _pack([x.ctypes.data for x in (*inputs, *self._constants, *values, arena)])
+        if status := self._function(*self._leading, table):
+            self._fail(status)
+        results = tuple([object.__new__(self._array_type) for _ in values])
+        for result, (aval, _, _), value in zip(results, self._outputs, values):
+            result.aval, result._value = aval, value
+        return results
+
+
+def _pack(numbers: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(numbers)}q", *[min(number, _IMPOSSIBLE_BYTES) for number in numbers])
+
+
+def _word(address: int) -> int:
+    return ctypes.c_uint64.from_address(address).value
+
+
+@cache
+def _c_api(name: str, result: Any, argument_count: int) -> Any:
+    """A function of CPython's, with a prototype that other users of ctypes don't share."""
+    return ctypes.PYFUNCTYPE(result, *[ctypes.c_void_p] * argument_count)((name, ctypes.pythonapi))
+
+
+def _numpy_api(position: int) -> int:
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    return _word(_c_api("PyCapsule_GetPointer", ctypes.c_void_p, 2)(id(capsule), None) + 8 * position)
+
+
+@cache
+def _layouts_are_known() -> bool:
+    """Whether objects are laid out as the builtin expects, and a GIL guards its state."""
+    if sys.implementation.name != "cpython" or object.__basicsize__ != call.OBJECT_TYPE + 8:
+        return False
+    if np.ndarray.__basicsize__ < call.NDARRAY_HANDLER + 8:
+        return False
+    array, content = np.empty(3), _pack([12345])
+    pair = (array, content)
+    flags = ctypes.c_int32.from_address(id(array) + call.NDARRAY_FLAGS).value
+    return (
+        _word(id(array) + call.OBJECT_TYPE) == id(np.ndarray) == _numpy_api(_ARRAY_TYPE)
+        and _word(id(pair) + call.TUPLE_ITEMS + 8) == id(content)
+        and _word(id(content) + call.BYTES_CONTENT) == 12345
+        and _word(id(array) + call.NDARRAY_DATA) == array.ctypes.data
+        and flags == array.flags.num
+        and _word(id(array) + call.NDARRAY_HANDLER)
+        == id(ctypes.PYFUNCTYPE(ctypes.py_object)(_numpy_api(_GET_HANDLER))())
+    )
+
+
+@cache
+def _slot_offsets(array_type: Any) -> tuple[int, int] | None:
+    """Where an instance keeps `aval` and `_value`, found by filling them in and looking."""
+    probe = object.__new__(array_type)
+    probe.aval, probe._value = markers = object(), object()
+    found = {_word(id(probe) + offset): offset for offset in range(0, array_type.__basicsize__, 8)}
+    if not all(id(marker) in found for marker in markers):
+        return None
+    return found[id(markers[0])], found[id(markers[1])]
+
+
+def _permanent(content: bytes) -> int:
+    keep_for_ever(content)
+    return id(content) + call.BYTES_CONTENT
+
+
+@cache
+def _method_definition() -> int:
+    """Load the builtin and fill in its state. The result is the address of its `PyMethodDef`."""
+    library = engine.load_routine(call.CALL)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    blocks.STATE[blocks.IDLE_LIMIT] = min(_IDLE_BYTES_LIMIT, memory // 8)
+    functions = (blocks.ALLOCATE, blocks.ALLOCATE_ZEROS, blocks.REALLOCATE, blocks.RELEASE)
+    # A `PyDataMem_Handler`: a name, a version, a context and four functions.
+    handler = struct.pack(
+        "127sB5Q", b"wengert", 1, blocks.STATE.address, *map(library.address, functions)
+    )
+    call.STATE[call.NDARRAY_TYPE] = id(np.ndarray)
+    call.STATE[call.NEW_FROM_DESCR] = _numpy_api(_NEW_FROM_DESCR)
+    call.STATE[call.HANDLER] = _c_api("PyCapsule_New", ctypes.c_void_p, 3)(
+        _permanent(handler), _permanent(_HANDLER_CAPSULE_NAME), None
+    )
+    function = library.address(call.CALL.name)
+    return _permanent(struct.pack("PPiP", _permanent(b"compiled"), function, _METH_FASTCALL, 0))
+
+
+def _interruptible_runner() -> int:
+    library, state = engine.load_routine(interrupt.RUN), interrupt.STATE
+    state[interrupt.POLL] = library.address(interrupt.POLL_NAME)
+    # Learnt only once, so that it is never a handler that itself goes on to call ours.
+    if state[interrupt.PYTHON_HANDLER] == 0 and callable(signal.getsignal(interrupt.SIGINT)):
+        handler = _c_api("PyOS_getsig", ctypes.c_void_p, 1)(interrupt.SIGINT)
+        if handler not in (None, signal.SIG_IGN):
+            state[interrupt.PYTHON_HANDLER] = handler
+    return library.address(interrupt.RUN.name)
