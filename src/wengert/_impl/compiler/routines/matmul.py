@@ -1,0 +1,355 @@
+"""Real matrix products: how one is cut into tasks and into blocks that fit the caches.
+
+A task computes a rectangle of C. It takes one block of B at a time, which stays in the second
+level of cache while the rows of A pass by it. Every element of C is summed in an order that the
+shapes alone decide, so the number of threads never changes a result.
+"""
+
+from __future__ import annotations
+
+import struct
+from functools import cache
+from typing import NamedTuple
+
+from wengert._impl.compiler.llvm.builder import Function, Module, Routine, Value
+from wengert._impl.compiler.llvm.types import F32, F64, I64, PTR, Type
+from wengert._impl.compiler.routines.matmul_kernels import (
+    PACK_PARAMETERS,
+    TILES_PARAMETERS,
+    Tile,
+    has_cheap_masks,
+    multiply_tiles,
+    pack_columns,
+    pack_rows,
+)
+from wengert._impl.compiler.routines.pool import parallel_for, thread_count
+from wengert._impl.compiler.target import host_target
+
+_MAX_DEPTH = 384
+_A_PANEL_VECTORS = 3  # an odd number of cache lines, so that a panel's rows use every cache set
+_LARGE_SCRATCH = 512 * 1024
+_SMALL_SCRATCH = 32 * 1024  # every page of a frame is probed, which small products would notice
+_PARTIAL_SUMS_BYTES = 240 * 1024
+_FIRST_LEVEL_BYTES = 24 * 1024
+_TASK_WORK = 1 << 17  # the fewest multiplications that pay for a task
+
+
+class _Job(NamedTuple):
+    """The part of a product that is known at run time. A packer that is not needed is null."""
+
+    a: Value
+    b: Value
+    c: Value
+    plan: Value
+    multiply: Value
+    pack_a: Value
+    pack_b: Value
+    m: Value
+    task_rows: Value
+    c_row: Value
+
+
+_JOB_TYPES = (*[PTR] * 7, *[I64] * 3)
+
+
+class _Plan(NamedTuple):
+    """The part of a product that is known while compiling. Strides are in bytes."""
+
+    n: int
+    k: int
+    size: int
+    a_row: int
+    a_column: int
+    b_row: int
+    b_column: int
+    a_width: int
+    b_width: int
+    block_depth: int
+    task_columns: int
+    task_depth: int
+    column_tasks: int
+    depth_tasks: int
+    a_scratch: int
+    scratch: int
+
+
+def matmul(
+    function: Function,
+    element: Type,
+    m: int | Value,
+    n: int,
+    k: int,
+    a: Value,
+    a_strides: tuple[int, int],
+    b: Value,
+    b_strides: tuple[int, int],
+    c: Value,
+    c_row_stride: int,
+    *,
+    threaded: bool,
+    typical_m: int | None = None,
+) -> None:
+    """Emit `C[m, n] = A[m, k] @ B[k, n]`. Strides are (row, column), in elements.
+
+    Every size is at least 1, and C overlaps neither operand. `typical_m` hints at a run-time `m`.
+    A product that is too small to gain from threads stays on one, even if it is `threaded`.
+    """
+    if element not in (F32, F64):
+        raise TypeError(f"matmul multiplies f32 or f64, not {element}")
+    rows = m if isinstance(m, int) else typical_m or 256
+    if min(rows, n, k) < 1:
+        raise ValueError(f"matmul needs sizes of at least 1, not m={rows}, n={n}, k={k}")
+    threaded = threaded and rows * max(n, 16) * k >= 2 * _TASK_WORK
+    b_strides = (b_strides[0], 1) if n == 1 else b_strides
+    tile, size = _choose_tile(element, rows, n), element.element_bytes
+    pack_a = pack_rows(element) if _packs_a(tile, rows, n, k, a_strides) else None
+    pack_b = _b_packer(tile, rows, n, k, b_strides)
+    depth_tasks = _count_depth_tasks(m, n, k, size) if threaded and isinstance(m, int) else 1
+    plan = _make_plan(
+        tile, rows, n, k, a_strides, b_strides, pack_a is not None, pack_b is not None,
+        threaded, depth_tasks,
+    )
+    m, c_row = function.value(m, I64), function.constant(c_row_stride * size, I64)
+
+    if not (threaded or pack_a or pack_b) and plan.block_depth >= k and plan.task_columns >= n:
+        numbers = (n, k, plan.a_row, plan.a_column, plan.b_row, tile.columns * size)
+        known = [function.constant(number, I64) for number in numbers]
+        overwrite = function.constant(0, I64)
+        function.call_external(multiply_tiles(tile), None, a, b, c, m, *known, c_row, overwrite)
+        return
+
+    task_rows, tasks = m, function.constant(plan.column_tasks * plan.depth_tasks, I64)
+    if threaded and plan.depth_tasks == 1:
+        task_rows = _share_rows(m, rows, tile, plan, pack_b is not None)
+        tasks = (m + task_rows - 1) / task_rows * tasks
+    job = function.allocate(8 * len(_JOB_TYPES))
+    plan_data = function.module.data(struct.pack(f"{len(plan)}q", *plan))
+    _store_job(job, _Job(
+        a, b, c, function.address_of(plan_data),
+        _address(function, multiply_tiles(tile), TILES_PARAMETERS),
+        _address(function, pack_a, PACK_PARAMETERS), _address(function, pack_b, PACK_PARAMETERS),
+        m, task_rows, c_row,
+    ))
+    if plan.depth_tasks > 1:
+        function.call_external(_sum_depth_tasks(element), None, job, tasks)
+    elif threaded:
+        parallel_for(function, _address(function, _TASK, (PTR, I64)), job, tasks)
+    else:
+        with function.nonempty_loop(0, tasks) as index:
+            function.call_external(_TASK, None, job, index)
+
+
+# Planning
+
+
+def _ceil_divide(x: int, y: int) -> int:
+    return -(-x // y)
+
+
+def _choose_tile(element: Type, m: int, n: int) -> Tile:
+    target = host_target()
+    vectors = 1 if n * element.element_bytes <= target.vector_bytes else 2
+    if m <= 4:
+        return Tile(element, 4, vectors)
+    return Tile(element, 8 if vectors == 1 or target.vector_registers >= 32 else 6, vectors)
+
+
+def _packs_a(tile: Tile, m: int, n: int, k: int, strides: tuple[int, int]) -> bool:
+    """Only a transposed A with long lines is packed, and only if it is read several times."""
+    size = tile.element.element_bytes
+    scattered = strides[0] == 1 and strides[1] * size > 256
+    return scattered and n > 2 * tile.columns and m * k * size > _FIRST_LEVEL_BYTES
+
+
+def _b_packer(tile: Tile, m: int, n: int, k: int, strides: tuple[int, int]) -> Routine | None:
+    if strides[1] != 1:
+        return pack_columns(tile.element)
+    row_bytes = strides[0] * tile.element.element_bytes
+    readable = has_cheap_masks() or n % tile.columns == 0
+    compact = row_bytes <= 256 or k * row_bytes <= _FIRST_LEVEL_BYTES
+    return None if readable and (compact or m <= 2 * tile.rows) else pack_rows(tile.element)
+
+
+def _count_depth_tasks(m: int, n: int, k: int, size: int) -> int:
+    """How many ranges of k get a C of their own: several only if C is small and k is long."""
+    most = min(32, k // (4 * max(m, n, 64)), _PARTIAL_SUMS_BYTES // (m * n * size))
+    most = min(most, m * max(n, 16) * k // _TASK_WORK)
+    return 1 << max(most.bit_length() - 1, 0)
+
+
+def _make_plan(
+    tile: Tile,
+    m: int,
+    n: int,
+    k: int,
+    a_strides: tuple[int, int],
+    b_strides: tuple[int, int],
+    packs_a: bool,
+    packs_b: bool,
+    threaded: bool,
+    depth_tasks: int,
+) -> _Plan:
+    size, vector_bytes = tile.element.element_bytes, host_target().vector_bytes
+    task_depth = _ceil_divide(k, depth_tasks)
+    max_depth = _MAX_DEPTH
+    if not packs_b and b_strides[0] * size > 256 and k * b_strides[0] * size > _FIRST_LEVEL_BYTES:
+        max_depth = 32  # few enough rows of B for the prefetcher to follow each
+    depth = _ceil_divide(task_depth, _ceil_divide(task_depth, max_depth))
+    depth = min(_ceil_divide(depth, 16) * 16, task_depth)
+
+    # Processors with narrow vectors tend to have less second-level cache.
+    block_bytes = (384 if vector_bytes == 64 else 192) * 1024
+    panels, panel_bytes = _ceil_divide(n, tile.columns), depth * tile.columns * size
+    column_tasks = _ceil_divide(panels, block_bytes // panel_bytes)
+    if threaded and depth_tasks == 1:
+        # Tasks that share columns each pack the same B, and those that share rows the same A.
+        by_columns = n > m or (n == m and packs_b and not packs_a)
+        if column_tasks > 1 or (by_columns and (panels % 2 == 0 or panels > 8)):
+            column_tasks += column_tasks % 2
+    task_panels = _ceil_divide(panels, column_tasks)
+
+    a_scratch = depth * _A_PANEL_VECTORS * vector_bytes if packs_a else 0
+    a_scratch = _ceil_divide(a_scratch, 64) * 64
+    scratch = a_scratch + (task_panels * panel_bytes if packs_b else 0)
+    assert scratch <= _LARGE_SCRATCH
+    return _Plan(
+        n=n, k=k, size=size,
+        a_row=a_strides[0] * size, a_column=a_strides[1] * size,
+        b_row=b_strides[0] * size, b_column=b_strides[1] * size,
+        a_width=_A_PANEL_VECTORS * tile.vector.lanes, b_width=tile.columns,
+        block_depth=depth, task_columns=task_panels * tile.columns, task_depth=task_depth,
+        column_tasks=_ceil_divide(panels, task_panels), depth_tasks=_ceil_divide(k, task_depth),
+        a_scratch=a_scratch, scratch=scratch,
+    )
+
+
+def _share_rows(m: Value, typical_m: int, tile: Tile, plan: _Plan, packs_b: bool) -> Value:
+    """The rows of one task: a task for each thread, or up to four where that costs little."""
+    function = m.function
+    most = max(typical_m * max(plan.task_columns, 16) * plan.k // _TASK_WORK, 1)
+    cheap = min(most // 16, typical_m // (512 if packs_b else 64))
+    threads = function.maximum(thread_count(function), 1)
+    parts = (threads + (plan.column_tasks - 1)) / plan.column_tasks
+    if cheap > 1:
+        parts = parts * function.maximum(function.minimum(cheap / parts, 4), 1)
+    rows = function.minimum(parts, most) * tile.rows
+    return (m + rows - 1) / rows * tile.rows
+
+
+# Running
+
+
+def _address(function: Function, routine: Routine | None, parameters: tuple[Type, ...]) -> Value:
+    if routine is None:
+        return function.constant(0, PTR)
+    return function.address_of(function.module.declare(routine, None, parameters))
+
+
+def _store_job(pointer: Value, job: _Job) -> None:
+    for i, value in enumerate(job):
+        pointer.function.store(value, pointer + 8 * i)
+
+
+def _load_job(pointer: Value) -> _Job:
+    load = pointer.function.load
+    return _Job(*(load(type, pointer + 8 * i) for i, type in enumerate(_JOB_TYPES)))
+
+
+def _planned(plan: Value, field: str) -> Value:
+    """Read a field of a `_Plan`. Reading it at each use spares the register allocator."""
+    return plan.function.load(I64, plan + 8 * _Plan._fields.index(field))
+
+
+def _define_blocks(module: Module) -> str:
+    """`(job, index, scratch)`: do one task, block by block."""
+    function = module.function(None, PTR, I64, PTR)
+    job_pointer, index, scratch = function.arguments
+    job = _load_job(job_pointer)
+    plan = lambda field: _planned(job.plan, field)
+
+    # A product is cut along m or along k, never both.
+    part, column_part = index / plan("column_tasks"), index % plan("column_tasks")
+    depth_part = function.select(plan("depth_tasks") > 1, part, 0)
+    top, left = (part - depth_part) * job.task_rows, column_part * plan("task_columns")
+    front = depth_part * plan("task_depth")
+    rows = function.minimum(job.task_rows, job.m - top)
+    columns = function.minimum(plan("task_columns"), plan("n") - left)
+    back = function.minimum(front + plan("task_depth"), plan("k"))
+    c = job.c + ((depth_part * job.m + top) * job.c_row + left * plan("size"))
+    packs_a = job.pack_a.to(I64).ne(0)
+    strip_rows = function.select(packs_a, plan("a_width"), rows)
+
+    with function.nonempty_loop(front, back, plan("block_depth")) as start:
+        depth = function.minimum(plan("block_depth"), back - start)
+        b = function.variable(job.b + (start * plan("b_row") + left * plan("b_column")))
+        b_row = function.variable(plan("b_row"))
+        b_panel = function.variable(plan("b_width") * plan("size"))
+        with function.when(job.pack_b.to(I64).ne(0)):
+            packed = scratch + plan("a_scratch")
+            function.call(
+                job.pack_b, None, b.value, packed, depth, columns,
+                b_row.value, plan("b_column"), plan("b_width"),
+            )
+            b.value, b_row.value, b_panel.value = packed, b_panel.value, b_panel.value * depth
+        with function.nonempty_loop(0, rows, strip_rows) as row:
+            count = function.minimum(strip_rows, rows - row)
+            a = function.variable(job.a + ((top + row) * plan("a_row") + start * plan("a_column")))
+            a_column = function.variable(plan("a_column"))
+            with function.when(packs_a):
+                function.call(
+                    job.pack_a, None, a.value, scratch, depth, count,
+                    a_column.value, plan("a_row"), strip_rows,
+                )
+                a.value, a_column.value = scratch, strip_rows * plan("size")
+            function.call(
+                job.multiply, None, a.value, b.value, c + row * job.c_row, count, columns, depth,
+                plan("a_row"), a_column.value, b_row.value, b_panel.value, job.c_row, start - front,
+            )
+    return module.define(function)
+
+
+def _build_task(module: Module) -> None:
+    blocks, frames = _define_blocks(module), []
+    for size in (_SMALL_SCRATCH, _LARGE_SCRATCH):
+        frame = module.function(None, PTR, I64)
+        frame.call(blocks, None, *frame.arguments, frame.allocate(size))
+        frames.append(module.define(frame))
+    function = module.function(None, PTR, I64)
+    plan = function.load(PTR, function.arguments[0] + 8 * _Job._fields.index("plan"))
+    small, large = map(function.address_of, frames)
+    chosen = function.select(_planned(plan, "scratch") <= _SMALL_SCRATCH, small, large)
+    function.call(chosen, None, *function.arguments)
+    module.define(function, _TASK.name)
+
+
+_TASK = Routine("wengert_matmul_task", _build_task)
+
+
+@cache
+def _sum_depth_tasks(element: Type) -> Routine:
+    """`(job, tasks)`: multiply each range of k into a C of its own, then add those in order."""
+    name = f"wengert_matmul_depth_{element}"
+    vector = Tile(element, 1, 1).vector
+
+    def build(module: Module) -> None:
+        function = module.function(None, PTR, I64)
+        job_pointer, tasks = function.arguments
+        job = _load_job(job_pointer)
+        # The last vector of a sum may reach past its C, into lanes that are never used.
+        partials = function.allocate(_PARTIAL_SUMS_BYTES + host_target().vector_bytes)
+        row_bytes = _planned(job.plan, "n") * element.element_bytes
+        _store_job(job_pointer, job._replace(c=partials, c_row=row_bytes))
+        parallel_for(function, _address(function, _TASK, (PTR, I64)), job_pointer, tasks)
+        c_bytes = job.m * row_bytes
+        end = c_bytes * _planned(job.plan, "depth_tasks")
+        with function.nonempty_loop(0, c_bytes, host_target().vector_bytes) as offset:
+            first = partials + offset
+            total = function.variable(function.load(vector, first))
+            with function.nonempty_loop(c_bytes, end, c_bytes) as part:
+                total.value = total.value + function.load(vector, first + part)
+            function.store(total.value, first)
+        with function.nonempty_loop(0, job.m) as row:
+            function.copy(job.c + row * job.c_row, partials + row * row_bytes, row_bytes)
+        module.define(function, name)
+
+    return Routine(name, build)
