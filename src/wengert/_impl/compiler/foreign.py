@@ -1,0 +1,30 @@
+"""Emits `foreign_call`: LAPACK and BLAS by address, or a call back into Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from wengert._impl.compiler.llvm.builder import Function, Value
+from wengert._impl.compiler.routines.host import emit_host_call, raise_pending_error
+from wengert._impl.compiler.routines.lapack import emit_lapack_call
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.ops.foreign import HostFunction
+from wengert._impl.ops.linalg.lapack import LapackCall
+
+__all__ = ["emit_foreign_call", "raise_pending_error"]
+
+
+def emit_foreign_call(
+    function: Function,
+    target: HostFunction | LapackCall,
+    operand_pointers: Sequence[Value],
+    operand_avals: Sequence[ShapedArray],
+    result_pointers: Sequence[Value],
+    result_avals: Sequence[ShapedArray],
+) -> Value | None:
+    """Emit the call. One that can fail gives an i32, which is 0 unless an error is pending."""
+    if isinstance(target, HostFunction):
+        pointers = [*operand_pointers, *result_pointers]
+        return emit_host_call(function, target, pointers, operand_avals, result_avals)
+    emit_lapack_call(function, target, operand_pointers, result_pointers, result_avals)
+    return None

@@ -1,0 +1,1 @@
+"""Dense linear algebra: factorisations and solvers, on batches of matrices."""
