@@ -71,7 +71,8 @@ def run(name, arguments):
     module.define(function, "kernel")
     library, result = engine.load(module), np.empty_like(arguments[0])
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * len(pointers))
-    signature(library.address("kernel"))(len(result), *[x.ctypes.data for x in [result, *arguments]])
+    kernel = signature(library.address("kernel"))
+    kernel(len(result), *[x.ctypes.data for x in [result, *arguments]])
     return result
 
 
@@ -96,7 +97,8 @@ def largest_error(name, dtype, count):
     rng, (screen, exact) = np.random.default_rng(0), FUNCTIONS[name]
     arguments = [draw(rng, dtype, count) for _ in range(2 if name in ("pow", "atan2") else 1)]
     result = run(name, arguments)
-    wide = screen(*[x.astype(np.float64 if dtype == np.float32 else np.longdouble) for x in arguments])
+    wider = np.float64 if dtype == np.float32 else np.longdouble
+    wide = screen(*[x.astype(wider) for x in arguments])
     rounded = wide.astype(dtype)
     finite = np.isfinite(rounded)
     if not np.array_equal(result[~finite], rounded[~finite], equal_nan=True):

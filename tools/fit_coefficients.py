@@ -13,7 +13,7 @@ import mpmath as mp
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
-mp.mp.dps = 50
+mp.mp.dps = 70
 PRECISION = {32: 24, 64: 53}
 POINTS = 200
 
@@ -48,6 +48,10 @@ def log_point(f):
 
 def log_ratio_point(s):
     return s * s, 2 * (mp.atanh(s) - s) / s**3, s**2 / 2
+
+
+def log_tail_point(s):
+    return s * s, 2 * (mp.atanh(s) - s - s**3 / 3) / s**5, s**4 / 2
 
 
 def log2_ratio_point(s):
@@ -86,6 +90,10 @@ PROBLEMS = [
     Problem("LOG", "log(1 + f) = f + f^2 P(f)", log_point, -0.25, 0.5, {32: 0.8}),
     Problem("LOG_RATIO", "2 atanh(s) = 2 s + s^3 P(s^2)", log_ratio_point, 0, 0.2, {64: 0.3}),
     Problem("POW_LOG2", "2 atanh(s) / log(2) = s P(s^2)", log2_ratio_point, 0, 0.2, {64: 1e5}),
+    Problem(
+        "POW_LOG_TAIL", "2 atanh(s) = 2 s + 2 s^3 / 3 + s^5 P(s^2)",
+        log_tail_point, 0, 0.2, {64: 3e-4},
+    ),
     Problem("POW_EXP2", "2^r = 1 + r P(r)", exp2_point, -0.5, 0.5, {64: 1e6}),
     Problem("SIN", "sin(r) = r + r^3 P(r^2)", odd(mp.sin), 0, 0.8, both(0.3)),
     Problem("COS", "cos(r) = 1 + r^2 P(r^2)", cos_point, 0, 0.8, both(0.3)),

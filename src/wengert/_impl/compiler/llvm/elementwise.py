@@ -16,6 +16,7 @@ from wengert._impl.compiler.llvm import (
     floats,
     integers,
     logarithm,
+    power,
     trigonometric,
 )
 from wengert._impl.compiler.llvm.builder import Value
@@ -77,8 +78,10 @@ def _float_extremum(largest: bool) -> Emitter:
             if y.number == 0 and (math.copysign(1, y.number) > 0) == largest:
                 return select(x <= y if largest else x >= y, y, x)
             return choose(y, x)
-        if x.type.lanes == 1 or not host_target().triple.startswith("x86_64"):
+        if not host_target().triple.startswith("x86_64"):
             return function.intrinsic("maximum" if largest else "minimum", x, y)
+        if x.type.lanes == 1:  # scalar bit operations would take a detour through integer registers
+            return extremum(x.splat(128 // x.type.bits), y.splat(128 // x.type.bits))[0]
         # The two orders differ only at NaN, which survives an `or`, and in the sign of zero.
         one, other = bits_of(choose(x, y)), bits_of(choose(y, x))
         either = one | other
@@ -157,7 +160,7 @@ _OPERATIONS = {
     "sqrt": _Operation(8, floats.sqrt),
     "rsqrt": _Operation(8, logarithm.rsqrt),
     "cbrt": _Operation(45, logarithm.cbrt),
-    "pow": _Operation(70, logarithm.power),
+    "pow": _Operation(70, power.power),
     "exp": _Operation(14, exponential.exp),
     "exp2": _Operation(12, exponential.exp2),
     "expm1": _Operation(19, exponential.expm1),

@@ -12,6 +12,7 @@ from wengert._impl.compiler.llvm.floats import (
     at_most,
     bits_of,
     copysign,
+    exact_product,
     except_where,
     float_of,
     fma,
@@ -42,8 +43,7 @@ def erf(x: Value) -> Value:
 def _square(a: Value) -> tuple[Value, Value]:
     """`a^2` as a float and a small remainder."""
     if host_target().has_fma:
-        rounded = a * a
-        return rounded, fma(a, a, -rounded)
+        return exact_product(a, a)
     short = float_of(bits_of(a) & (-1 << (FRACTION_BITS[a.type.bits] // 2 + 1)))
     return short * short, (a - short) * (a + short)
 

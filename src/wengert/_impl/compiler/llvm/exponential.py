@@ -28,7 +28,7 @@ from wengert._impl.compiler.llvm.floats import (
 LOG_2 = math.log(2)
 
 # Far past overflow and underflow, yet 2^n is still a product of two normal numbers.
-_LIMIT = {32: 170.0, 64: 1400.0}
+EXP_LIMIT = {32: 170.0, 64: 1400.0}
 # Where exp(-x) no longer shows beside 1.
 _NEGLIGIBLE = {32: 20.0, 64: 40.0}
 
@@ -73,12 +73,12 @@ def _exp_within_limit(x: Value, offset: int = 0) -> Value:
 
 
 def exp(x: Value) -> Value:
-    limit = _LIMIT[x.type.bits]
+    limit = EXP_LIMIT[x.type.bits]
     return _exp_within_limit(clamp(x, -limit, limit))
 
 
 def exp2(x: Value) -> Value:
-    limit = round(_LIMIT[x.type.bits] / LOG_2)
+    limit = round(EXP_LIMIT[x.type.bits] / LOG_2)
     x = clamp(x, -limit, limit)
     exponent = Exponent(x, 1)
     r = x - exponent.n
@@ -87,7 +87,7 @@ def exp2(x: Value) -> Value:
 
 def expm1(x: Value) -> Value:
     bits = x.type.bits
-    x = clamp(x, -_NEGLIGIBLE[bits], _LIMIT[bits])
+    x = clamp(x, -_NEGLIGIBLE[bits], EXP_LIMIT[bits])
     exponent = Exponent(x)
     _, word = nearest_integer(at_most(exponent.n, 64), -1, BIAS[bits])
     unscaled = expm1_near_zero(exponent.remainder(x)) + (1 - power_of_two(word))
@@ -95,7 +95,7 @@ def expm1(x: Value) -> Value:
 
 
 def logistic(x: Value) -> Value:
-    small = _exp_within_limit(x.function.maximum(-_LIMIT[x.type.bits], -abs(x)))
+    small = _exp_within_limit(x.function.maximum(-EXP_LIMIT[x.type.bits], -abs(x)))
     return select(x < 0, small, 1) / (small + 1)
 
 
@@ -112,7 +112,7 @@ def tanh(x: Value) -> Value:
 
 
 def _half_exp(a: Value) -> Value:
-    return _exp_within_limit(at_most(a, _LIMIT[a.type.bits]), -1)
+    return _exp_within_limit(at_most(a, EXP_LIMIT[a.type.bits]), -1)
 
 
 @out_of_line

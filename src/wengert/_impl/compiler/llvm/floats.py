@@ -65,6 +65,18 @@ def clamp(x: Value, low: float, high: float) -> Value:
     return x.function.maximum(low, at_most(x, high))
 
 
+def exact_product(x: Value, y: Value) -> tuple[Value, Value]:
+    """The rounded product, and what the rounding lost. The target must fuse operations."""
+    product = x * y
+    return product, fma(x, y, -product)
+
+
+def exact_sum(larger: Operand, smaller: Value) -> tuple[Value, Value]:
+    """The rounded sum, and what the rounding lost (Dekker). `larger` may also be zero."""
+    total = smaller + larger
+    return total, (larger - total) + smaller
+
+
 def polynomial(x: Value, coefficients: Sequence[Operand], square: Value | None = None) -> Value:
     """The polynomial whose constant term comes first. `square` is `x * x`, if that is at hand.
 

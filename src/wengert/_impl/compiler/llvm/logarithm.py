@@ -1,39 +1,32 @@
-"""Logarithms, inverse hyperbolic functions, powers and roots of float32 and float64."""
+"""Logarithms, inverse hyperbolic functions and roots of float32 and float64."""
 
 from __future__ import annotations
 
 import math
 
 from wengert._impl.compiler.llvm.builder import Value
-from wengert._impl.compiler.llvm.coefficients import LOG, LOG_RATIO, POW_EXP2, POW_LOG2
+from wengert._impl.compiler.llvm.coefficients import LOG, LOG_RATIO
 from wengert._impl.compiler.llvm.exponential import LOG_2, exp
 from wengert._impl.compiler.llvm.floats import (
     BIAS,
     FRACTION_BITS,
     avx512,
     bits_of,
-    c_library,
-    clamp,
     copysign,
     float_of,
     fma,
     has_avx512,
-    is_finite,
-    nearest_integer,
     out_of_line,
     polynomial,
-    power_of_two,
     select,
     sqrt,
-    trunc,
 )
-from wengert._impl.compiler.llvm.types import F32, F64
 
 # Past this, x^2 + 1 rounds to x^2 in either width.
 _HUGE = 2.0**28
 
 
-def _split(x: Value, subnormals: bool = True) -> tuple[Value, Value]:
+def split_exponent(x: Value, subnormals: bool = True) -> tuple[Value, Value]:
     """`k` and `m` such that `x = 2^k m` and `3/4 <= m < 3/2`.
 
     Where `log(x)` is not finite, `k log(2) + log(m)` is that infinity or NaN.
@@ -69,19 +62,19 @@ def _log_of_parts(k: Value, f: Value) -> Value:
 
 def log(x: Value, subnormals: bool = True) -> Value:
     """The natural logarithm. Without `subnormals`, the argument must not be one."""
-    k, m = _split(x, subnormals)
+    k, m = split_exponent(x, subnormals)
     return _log_of_parts(k, m - 1)
 
 
 def log1p(x: Value) -> Value:
-    k, m = _split(x + 1, subnormals=False)
+    k, m = split_exponent(x + 1, subnormals=False)
     return copysign(_log_of_parts(k, select(k.eq(0), x, m - 1)), x)
 
 
 def _log1p_of_positive(x: Value, doubled: Value | None = None) -> Value:
     """`log1p` that makes up for the rounding of `1 + x`, plus `log(2)` where `doubled`."""
     total = x + 1
-    k, m = _split(total, subnormals=False)
+    k, m = split_exponent(total, subnormals=False)
     lost = select(x < _HUGE, (x - (total - 1)) * (m / total), 0)
     return _log_of_parts(k if doubled is None else select(doubled, k + 1, k), (m - 1) + lost)
 
@@ -125,33 +118,3 @@ def cbrt(x: Value) -> Value:
     estimate = exp(log(a) * (1 / 3))
     root = fma(a / (estimate * estimate) - estimate, 1 / 3, estimate)
     return select(root.eq(root), copysign(root, x), x)
-
-
-def power(x: Value, y: Value) -> Value:
-    """C's `pow`. A result that a float can hold is exact."""
-    if y.number == 1:
-        return x
-    if y.number == 2:
-        return x * x
-    if y.number == -1:
-        return 1 / x
-    if y.number == 0.5:
-        return select(x.eq(-math.inf), math.inf, abs(sqrt(x)))
-    return _power32(x, y) if x.type.bits == 32 else c_library("pow", x, y)
-
-
-@out_of_line
-def _power32(x: Value, y: Value) -> Value:
-    """`2^(y log2(x))`, by short polynomials in float64."""
-    a = abs(x)
-    k, m = _split(a)
-    f = (m - 1).to(F64)
-    s = f / (f + 2)
-    z = clamp(fma(s, polynomial(s * s, POW_LOG2[64]), k.to(F64)) * y.to(F64), -200, 200)
-    n, word = nearest_integer(z, 1, BIAS[64])
-    r = z - n
-    size = (fma(r, polynomial(r, POW_EXP2[64]), 1) * power_of_two(word)).to(F32)
-    size = select(y.eq(0) | x.eq(1) | (a.eq(1) & y.eq(y)), 1, size)
-    whole, half = trunc(y).eq(y), y * 0.5
-    signed = select(whole & trunc(half).ne(half), copysign(size, x), size)
-    return select((x < 0) & is_finite(x) & ~whole, math.nan, signed)

@@ -112,7 +112,8 @@ def decode(code: Value, format: Format) -> Value:
     if format is _BFLOAT16:
         return float_of(word << 16)
     if format is _POWERS_OF_TWO:
-        return select(word.eq(format.nan), math.nan, float_of(select(word.eq(0), 1 << 22, word << 23)))
+        power = float_of(select(word.eq(0), 1 << 22, word << 23))
+        return select(word.eq(format.nan), math.nan, power)
     size = word & ((1 << format.sign_position) - 1)
     aligned = size << (23 - format.fraction_bits)
     a = float_of(aligned) * 2.0 ** (127 - format.bias)
