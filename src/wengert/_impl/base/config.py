@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import sys
 from typing import Any
 
@@ -186,6 +187,20 @@ for _name, _default in _HINTS.items():
     _plain(_name, _default, type(_default), "A hint that changes no result.")
 
 
+def _define_unsupported(name: str, default: Any) -> None:
+    def check(value: Any) -> None:
+        if value != default:
+            raise NotImplementedError(f"Wengert supports only {name}={default!r}, got {value!r}.")
+
+    Flag(name, default, type(default), "Only the default is supported.", check=check)
+
+
+_define_unsupported("jax_debug_key_reuse", False)
+_define_unsupported("jax_explicit_x64_dtypes", "warn")
+_define_unsupported("jax_no_execution", False)
+_define_unsupported("jax_no_tracing", False)
+
+
 def _find(name: str) -> Flag:
     if name not in FLAGS:
         cure = f" Did you mean 'jax_{name}'?" if f"jax_{name}" in FLAGS else ""
@@ -246,7 +261,9 @@ class Config:
 
     def config_with_absl(self) -> None:
         """Define the flags in absl, so that its command-line parsing updates them."""
-        absl_flags = __import__("absl.flags").flags
+        if importlib.util.find_spec("absl") is None:
+            return  # Nothing can parse flags with absl, then.
+        absl_flags = importlib.import_module("absl.flags")
         for flag in FLAGS.values():
             if flag.name not in absl_flags.FLAGS:
                 absl_flags.DEFINE_flag(_absl_flag(absl_flags, flag), module_name=__name__)

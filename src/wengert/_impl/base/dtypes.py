@@ -278,7 +278,7 @@ def _user_stack_level() -> int:
 
 def dtype_and_weak(x: Any) -> tuple[DType, bool]:
     """The canonical dtype of a value or a dtype, and whether it is weakly typed."""
-    dtype = _PYTHON_SCALARS.get(type(x))
+    dtype: Any = _PYTHON_SCALARS.get(type(x))
     if dtype is not None:
         return canonicalize_dtype(dtype), dtype is not _BOOL
     if isinstance(x, (np.dtype, ExtendedDType, str, type)):

@@ -98,7 +98,8 @@ class PyTreeDef:
                 subtrees.append(value)
                 continue
             node_type, arity, aux = node
-            if type(value) is not (aux if node_type is NAMEDTUPLE else node_type.cls):
+            cls = type(value)
+            if cls is not (aux if node_type is NAMEDTUPLE else node_type.cls):
                 raise _mismatch(node, value)
             if node_type is DICT:
                 if len(value) != arity:
@@ -272,11 +273,12 @@ def _mismatch(node: tuple[NodeType, int, Any], value: Any) -> ValueError:
             f"Expected None, got {reprlib.repr(value)}. None is a pytree without leaves; to map "
             "over it, pass is_leaf=lambda x: x is None."
         )
-    if type(value) is not cls:
+    given = type(value)
+    if given is not cls:
         if node_type in (TUPLE, LIST, DICT):
             return ValueError(f"Expected {cls.__name__}, got {reprlib.repr(value)}.")
         what = "Named tuple" if node_type is NAMEDTUPLE else "Custom node"
-        return ValueError(f"{what} type mismatch: expected {cls}, got {type(value)}.")
+        return ValueError(f"{what} type mismatch: expected {cls}, got {given}.")
     if node_type is DICT:
         return ValueError(f"Dict key mismatch; expected keys: {list(aux)}; got {list(value)}.")
     children, value_aux = node_type.split(value)
