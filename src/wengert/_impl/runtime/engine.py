@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -21,6 +21,8 @@ from wengert._impl.runtime import disk_cache, threads
 
 # Part of every cache key: raise it when the same IR is to give different object code.
 _CODEGEN_VERSION = 1
+# A JIT keeps 9 KB for each library that it has unloaded, until it is itself closed.
+_LIBRARIES_PER_JIT = 64
 _SOURCE_ROOT = os.path.dirname(os.path.dirname(__file__))
 # Sources changed since a little before this import may not be the ones that are running.
 _SOURCES_SETTLED_BY = time.time() - 2
@@ -28,6 +30,10 @@ _SOURCES_SETTLED_BY = time.time() - 2
 _lock = threading.RLock()
 _library_numbers = itertools.count()
 _routines: dict[str, Library] = {}
+# llvmlite's handles, a tracker and its JIT for each library. They are held here so that the garbage
+# collector never closes them, which it would do in any order and without the lock.
+_handles: dict[int, tuple[Any, Any]] = {}
+_dropped: list[int] = []
 
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM in the middle of another thread's work.
@@ -39,18 +45,18 @@ if hasattr(os, "register_at_fork"):
 class Library:
     """Loaded code. Its addresses are valid for as long as this object lives."""
 
-    __slots__ = ("_tracker", "_dependencies", "__weakref__")
+    __slots__ = ("_number", "_dependencies", "__weakref__")
 
-    def __init__(self, tracker: Any, dependencies: object) -> None:
-        self._tracker, self._dependencies = tracker, dependencies
+    def __init__(self, number: int, dependencies: object) -> None:
+        self._number, self._dependencies = number, dependencies
 
     def address(self, name: str) -> int:
-        return int(self._tracker[name])
+        tracker, _ = _handles[self._number]
+        return int(tracker[name])
 
-    def __del__(self, lock: Any = _lock, is_finalizing: Any = sys.is_finalizing) -> None:
-        if not is_finalizing():
-            with lock:
-                del self._tracker
+    def __del__(self, dropped: list[int] = _dropped) -> None:
+        # A destructor can run anywhere, so it must not wait for LLVM. The next link unloads this.
+        dropped.append(self._number)
 
 
 @cache
@@ -74,12 +80,12 @@ def load(module: Module) -> Library:
 
 def compile_object(module: Module, target: Target | None = None) -> bytes:
     """The object code of `module`, for this processor unless `target` names another."""
-    return bytes(_emit(str(module), target or host_target(), "emit_object"))
+    return bytes(_emit(str(module), module.optimize, target or host_target(), "emit_object"))
 
 
 def assembly(module: Module, target: Target | None = None) -> str:
     """The code of `module`, for people to read."""
-    return str(_emit(str(module), target or host_target(), "emit_assembly"))
+    return str(_emit(str(module), module.optimize, target or host_target(), "emit_assembly"))
 
 
 def link(
@@ -171,17 +177,17 @@ def _environment() -> str:
 
 def _cached_object(module: Module) -> bytes:
     text = str(module)
-    key = f"{_environment()}\nmodule {text}"
+    key = f"{_environment()}\nmodule {module.optimize} {text}"
     object_code = disk_cache.get(key)
     if object_code is None:
-        object_code = _emit(text, host_target(), "emit_object")
+        object_code = _emit(text, module.optimize, host_target(), "emit_object")
         disk_cache.put(key, object_code)
     return object_code
 
 
-def _emit(text: str, target: Target, method: str) -> Any:
+def _emit(text: str, optimize: bool, target: Target, method: str) -> Any:
     with _lock:
-        machine, header = _machine(target)
+        machine, header = _machine(target, optimize)
         with _llvm().create_context() as context:
             with _llvm().parse_assembly(header + text, context) as parsed:
                 # The code generator ends the process on IR that is not valid.
@@ -199,7 +205,17 @@ def _link(
         builder.import_symbol(name, address)
     with _lock:
         threads.prepare()
-        return Library(builder.link(_jit(), f"wengert{next(_library_numbers)}"), dependencies)
+        while _dropped:
+            _unload(_dropped.pop())
+        number = next(_library_numbers)
+        jit = _jit(number // _LIBRARIES_PER_JIT)
+        _handles[number] = builder.link(jit, f"wengert{number}"), jit
+        return Library(number, dependencies)
+
+
+def _unload(number: int) -> None:
+    tracker, _jit_to_outlive_it = _handles.pop(number)
+    tracker.close()
 
 
 @cache
@@ -210,7 +226,7 @@ def _llvm() -> Any:
 
 
 @cache
-def _machine(target: Target) -> tuple[Any, str]:
+def _machine(target: Target, optimize: bool) -> tuple[Any, str]:
     """A code generator, and the lines that tell a module about its target."""
     llvm = _llvm()
     if target.triple == llvm.get_process_triple():
@@ -220,14 +236,15 @@ def _machine(target: Target) -> tuple[Any, str]:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=1, reloc="pic", codemodel="small"
+        target.cpu, target.features, opt=int(optimize), reloc="pic", codemodel="small"
     )
     header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{target.triple}"\n'
     return machine, header
 
 
-@cache
-def _jit() -> Any:
+@lru_cache(maxsize=1)
+def _jit(generation: int) -> Any:
+    """A linker, which closes once a later one is made and its own libraries are unloaded."""
     # JITLink keeps a library's code and data together, as the small code model needs.
-    machine, _ = _machine(host_target())
+    machine, _ = _machine(host_target(), True)
     return _llvm().create_lljit_compiler(machine, use_jit_link=True)

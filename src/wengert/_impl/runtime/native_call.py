@@ -50,7 +50,7 @@ def make_call(
     """
     in_avals = tuple(in_avals)
     outputs = [(aval, tuple(shape), np.dtype(dtype)) for aval, shape, dtype in outputs]
-    constants = [np.require(constant, requirements="CA") for constant in constants]
+    constants = [np.require(constant, requirements=["C", "A"]) for constant in constants]
     sizes = [math.prod(shape) * dtype.itemsize for _, shape, dtype in outputs]
 
     def fail(status: int) -> None:
@@ -135,7 +135,7 @@ class _CtypesCall:
     def __call__(self, *arrays: Any) -> tuple[Any, ...] | None:
         if len(arrays) != len(self._in_avals):
             return None
-        inputs = []
+        inputs: list[Any] = []
         for array, aval in zip(arrays, self._in_avals):
             if type(array) is not self._array_type or getattr(array, "aval", None) is not aval:
                 return None
@@ -173,7 +173,9 @@ def _c_api(name: str, result: Any, argument_count: int) -> Any:
 
 def _numpy_api(position: int) -> int:
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    return _word(_c_api("PyCapsule_GetPointer", ctypes.c_void_p, 2)(id(capsule), None) + 8 * position)
+    return _word(
+        _c_api("PyCapsule_GetPointer", ctypes.c_void_p, 2)(id(capsule), None) + 8 * position
+    )
 
 
 @cache

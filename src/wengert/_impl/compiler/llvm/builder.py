@@ -330,6 +330,11 @@ class Function:
     def _lane_mask(self, mask: Value | None, type: Type) -> Value:
         return (self.constant(True, BOOL) if mask is None else mask).splat(type.lanes)
 
+    def prefetch(self, pointer: Value) -> None:
+        """Start to bring a line of data into the cache. Any address is safe."""
+        read, keep, data = (self.constant(flag, I32) for flag in (0, 3, 1))
+        self.call_external("llvm.prefetch.p0", None, pointer, read, keep, data)
+
     def copy(self, target: Value, source: Value, size: Operand) -> None:
         """Copy `size` bytes between places that may overlap."""
         count, volatile = self.value(size, I64), self.constant(False, BOOL)
@@ -529,6 +534,7 @@ class Module:
     """Functions and data that are compiled together. `str(module)` is their LLVM IR."""
 
     def __init__(self) -> None:
+        self.optimize = True  # if not, it compiles about five times sooner, to slower code
         self.exports: list[str] = []
         self.dependencies: dict[str, Routine | Import] = {}
         self._declarations: dict[str, str] = {}

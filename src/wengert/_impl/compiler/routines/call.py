@@ -173,7 +173,9 @@ def _run(f: Function, program: _Record, table: Value) -> Value:
     entry, runner = program.pointer("entry"), program.pointer("runner")
     is_direct = runner.eq(0)
     # `entry` ignores the second argument.
-    status = f.call(f.select(is_direct, entry, runner), I32, f.select(is_direct, table, entry), table)
+    status = f.call(
+        f.select(is_direct, entry, runner), I32, f.select(is_direct, table, entry), table
+    )
     return status.to(I64)
 
 
@@ -188,6 +190,7 @@ def _raise(f: Function, program: _Record, status: Value) -> Value:
 
 
 def _build(module: Module) -> None:
+    module.optimize = False
     blocks.define_allocator(module)
     new_output = _define_new_output(module)
     f = module.function(PTR, PTR, PTR, I64)

@@ -93,6 +93,7 @@ def _define_poll(module: Module) -> None:
 
 def _build(module: Module) -> None:
     """`i32 run(entry, table)` calls `entry(table)` without the GIL, and may set an exception."""
+    module.optimize = False
     handler = _define_handler(module)
     _define_poll(module)
     f = module.function(I32, PTR, PTR)

@@ -167,6 +167,7 @@ def _wait_for_tasks(f: Function, state: Value) -> None:
 
 
 def _build(module: Module) -> None:
+    module.optimize = False
     work = _define_work(module)
     worker = _define_worker(module, work)
     f = module.function(None, PTR, PTR, I64)

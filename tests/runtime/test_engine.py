@@ -1,0 +1,138 @@
+import ctypes
+import gc
+import math
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from native_programs import run_python
+
+from wengert._impl.compiler.llvm.builder import Import, Module, Routine
+from wengert._impl.compiler.llvm.types import F64
+from wengert._impl.compiler.routines import call, interrupt, pool
+from wengert._impl.compiler.target import Target
+from wengert._impl.runtime import engine
+
+UNARY = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
+
+
+def plus(callee, addend, name="main", module=None):
+    module = module or Module()
+    f = module.function(F64, F64)
+    f.return_(f.call_external(callee, F64, f.arguments[0]) + addend)
+    module.define(f, name)
+    return module
+
+
+def evaluate(library, x):
+    return UNARY(library.address("main"))(x)
+
+
+def test_symbols_of_the_process_are_found():
+    assert engine.available()
+    assert evaluate(engine.load(plus("cos", 1)), 2.0) == math.cos(2.0) + 1
+    assert "cos" in engine.assembly(plus("cos", 1))
+
+
+def test_stored_object_code_links():
+    module = plus("sin", 3)
+    library = engine.link(engine.compile_object(module), module.exports, module.dependencies)
+    assert evaluate(library, 2.0) == math.sin(2.0) + 3
+
+
+def test_a_routine_is_built_once():
+    built = []
+    routine = Routine("test_once", lambda module: built.append(plus("cos", 1, "test_once", module)))
+    assert [evaluate(engine.load(plus(routine, i)), 0.0) for i in range(3)] == [2, 3, 4]
+    assert len(built) == 1
+
+
+def test_an_import_lives_as_long_as_its_user():
+    def make():
+        callback = UNARY(lambda x: 2 * x)
+        symbol = Import("test_double", lambda: ctypes.cast(callback, ctypes.c_void_p).value)
+        return engine.load(plus(symbol, 1)), weakref.ref(symbol)
+
+    library, symbol = make()
+    gc.collect()
+    assert evaluate(library, 4.0) == 9
+    del library
+    gc.collect()
+    assert symbol() is None
+
+
+def test_invalid_ir_and_missing_symbols_raise():
+    module = Module()
+    f = module.function(F64)
+    f.return_(f.emit(F64, "fadd double %v1, 1.0"))
+    module.define(f, "main")
+    with pytest.raises(RuntimeError):
+        engine.load(module)
+    with pytest.raises(RuntimeError):
+        engine.load(plus("test_no_such_symbol", 1))
+
+
+def test_threads_load_at_once():
+    with ThreadPoolExecutor(4) as executor:
+        results = executor.map(lambda i: evaluate(engine.load(plus("cos", i)), 0.0), range(16))
+    assert list(results) == list(range(1, 17))
+
+
+@pytest.mark.parametrize(
+    "triple", ["aarch64-unknown-linux-gnu", "arm64-apple-darwin", "x86_64-apple-darwin"]
+)
+def test_the_runtime_compiles_for_other_platforms(triple, monkeypatch):
+    target = Target(triple, "generic", "", 16, 32, True)
+    monkeypatch.setattr(pool, "host_target", lambda: target)
+    for routine in (call.CALL, interrupt.RUN, pool._PARALLEL_FOR):
+        module = Module()
+        routine.build(module)
+        assert routine.name.encode() in engine.compile_object(module, target)
+
+
+def test_a_warm_start_neither_builds_routines_nor_compiles(tmp_path):
+    source = """
+        import numpy as np, native_programs
+        from wengert._impl.runtime import engine
+        engine._source_fingerprint = lambda: "%s"
+        counts = {"_emit": 0, "_build_routine": 0}
+        def counted(name, function):
+            def wrapper(*arguments):
+                counts[name] += 1
+                return function(*arguments)
+            return wrapper
+        for name in counts:
+            setattr(engine, name, counted(name, getattr(engine, name)))
+        run, tally = native_programs.pool_runner()
+        tallies = np.zeros(9, np.int64)
+        run(tally, tallies.ctypes.data, 9)
+        print(tallies.sum(), *counts.values())
+    """
+    starts = [
+        run_python(source % fingerprint, WENGERT_CACHE_DIR=str(tmp_path))
+        for fingerprint in ("old", "old", "new")
+    ]
+    assert starts == ["9 2 1", "9 0 0", "9 0 1"]
+
+
+def test_the_fingerprint_follows_the_sources(tmp_path, monkeypatch):
+    fingerprint = engine._source_fingerprint.__wrapped__
+    monkeypatch.setattr(engine, "_SOURCE_ROOT", str(tmp_path))
+    (tmp_path / "a.py").write_text("1")
+    assert fingerprint() is None
+    monkeypatch.setattr(engine, "_SOURCES_SETTLED_BY", math.inf)
+    before = fingerprint()
+    assert before == fingerprint()
+    (tmp_path / "a.py").write_text("12")
+    assert fingerprint() not in (None, before)
+
+
+def test_dropped_libraries_are_unloaded_and_others_stay():
+    module = plus("cos", 1)
+    object_code, kept = engine.compile_object(module), engine.load(module)
+    gc.collect()
+    before = len(engine._handles)
+    for _ in range(300):
+        assert evaluate(engine.link(object_code, module.exports, {}), 0.0) == 2
+    assert len(engine._handles) <= before + 1
+    assert evaluate(kept, 0.0) == 2
