@@ -24,7 +24,7 @@ OTHERS = [
 
 def best_seconds(run, duration):
     best, deadline = float("inf"), time.perf_counter() + duration
-    for _ in range(3):
+    for _ in range(2):
         run()
     while (start := time.perf_counter()) < deadline or best == float("inf"):
         run()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from guarded_memory import guarded
 
+from wengert._impl.base import config
 from wengert._impl.compiler.llvm.builder import Module
 from wengert._impl.compiler.llvm.types import F32, F64, I32, I64, PTR
 from wengert._impl.compiler.routines.matmul import matmul
@@ -29,6 +30,13 @@ SHAPES = [  # m, k, n
     (1, 1, 1), (3, 700, 130), (16, 16, 16), (7, 9, 5), (130, 513, 10), (67, 33, 1),
     (101, 130, 97), (53, 800, 531), (27, 9001, 32), (5, 40_000, 3), (1100, 20, 33),
 ]
+
+
+@pytest.fixture
+def restored_thread_count():
+    before = config.num_threads.get_global()
+    yield
+    config.config.update("wengert_num_threads", before)
 
 
 def emit(element, m, n, k, a_strides, b_strides, c_stride, **options):
@@ -65,7 +73,8 @@ def matrix(shape, layout, dtype, at_end):
 def check(shape, a_layout, b_layout, dtype, at_end=True, **options):
     """Small integers multiply exactly, in whatever order they are summed."""
     (m, k, n), random = shape, np.random.default_rng(shape)
-    (a, _), (b, _) = matrix((m, k), a_layout, dtype, at_end), matrix((k, n), b_layout, dtype, at_end)
+    a, _ = matrix((m, k), a_layout, dtype, at_end)
+    b, _ = matrix((k, n), b_layout, dtype, at_end)
     a[:], b[:] = random.integers(-4, 5, a.shape), random.integers(-4, 5, b.shape)
     c, storage = matrix((m, n), "padded rows" if k % 2 else "rows", dtype, at_end)
     multiply(a, b, c, **options)
@@ -104,6 +113,18 @@ def test_infinities_stay_in_their_rows_and_columns(shape):
     expected[-1], expected[:, -1], expected[-1, -1] = np.inf, -np.inf, np.nan
     multiply(a, b, c, threaded=False)
     np.testing.assert_array_equal(c, expected)
+
+
+@pytest.mark.parametrize("shape", [(301, 900, 199), (40, 500, 900), (27, 9001, 32)], ids=str)
+def test_bits_do_not_depend_on_the_thread_count(shape, restored_thread_count):
+    (m, k, n), random, results = shape, np.random.default_rng(0), []
+    a, b = random.random((m, k), "f"), random.random((k, n), "f")
+    for count in (1, 2, 3, 7):
+        config.config.update("wengert_num_threads", count)
+        results.append(np.empty((m, n), "f"))
+        multiply(a, b, results[-1], threaded=True)
+    assert len({result.tobytes() for result in results}) == 1
+    np.testing.assert_allclose(results[0], a.astype("d") @ b.astype("d"), rtol=3e-6)
 
 
 def test_a_small_product_needs_one_routine():

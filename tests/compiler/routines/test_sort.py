@@ -33,7 +33,7 @@ def patterns(shape, dtype):
     extremes = random.choice(np.array([limits.min, -1, 0, limits.max], dtype), shape)
     yield from (spread, extremes, np.sort(spread, 0), np.sort(spread, 0)[::-1])
     yield np.full(shape, limits.max, dtype)
-    yield extremes ^ random.integers(0, 5, shape, dtype)  # far apart, and tied but for the last bits
+    yield extremes ^ random.integers(0, 5, shape, dtype)  # tied but for the last bits
 
 
 def check_rows(run, length, dtype):

@@ -451,8 +451,8 @@ class Function:
             variable.value = phi
         with self.scope():
             yield loop
-        onward = f"label %{self._block}"
-        if self._lines[-1] == f"{self._block}:" and self._lines[-2].endswith(f"{loop.end}, {onward}"):
+        onward, is_empty = f"label %{self._block}", self._lines[-1] == f"{self._block}:"
+        if is_empty and self._lines[-2].endswith(f"%{loop.end}, {onward}"):
             # The last exit test branches straight back, which spares each turn a jump.
             self._lines[-2:] = [self._lines[-2].removesuffix(onward) + f"label %{header}"]
             self._block = loop.exits[-1][0]

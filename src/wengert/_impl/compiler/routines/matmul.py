@@ -25,7 +25,6 @@ from wengert._impl.compiler.routines.matmul_kernels import (
 from wengert._impl.compiler.routines.pool import parallel_for, thread_count
 from wengert._impl.compiler.target import host_target
 
-_MAX_DEPTH = 384
 _A_PANEL_VECTORS = 3  # an odd number of cache lines, so that a panel's rows use every cache set
 _LARGE_SCRATCH = 512 * 1024
 _SMALL_SCRATCH = 32 * 1024  # every page of a frame is probed, which small products would notice
@@ -167,7 +166,7 @@ def _b_packer(tile: Tile, m: int, n: int, k: int, strides: tuple[int, int]) -> R
     row_bytes = strides[0] * tile.element.element_bytes
     readable = has_cheap_masks() or n % tile.columns == 0
     compact = row_bytes <= 256 or k * row_bytes <= _FIRST_LEVEL_BYTES
-    return None if readable and (compact or m <= 2 * tile.rows) else pack_rows(tile.element)
+    return None if readable and (compact or m <= tile.rows) else pack_rows(tile.element)
 
 
 def _count_depth_tasks(m: int, n: int, k: int, size: int) -> int:
@@ -191,7 +190,7 @@ def _make_plan(
 ) -> _Plan:
     size, vector_bytes = tile.element.element_bytes, host_target().vector_bytes
     task_depth = _ceil_divide(k, depth_tasks)
-    max_depth = _MAX_DEPTH
+    max_depth = 256 if packs_a else 384
     if not packs_b and b_strides[0] * size > 256 and k * b_strides[0] * size > _FIRST_LEVEL_BYTES:
         max_depth = 32  # few enough rows of B for the prefetcher to follow each
     depth = _ceil_divide(task_depth, _ceil_divide(task_depth, max_depth))
@@ -228,8 +227,7 @@ def _share_rows(m: Value, typical_m: int, tile: Tile, plan: _Plan, packs_b: bool
     function = m.function
     most = max(typical_m * max(plan.task_columns, 16) * plan.k // _TASK_WORK, 1)
     cheap = min(most // 16, typical_m // (512 if packs_b else 64))
-    threads = function.maximum(thread_count(function), 1)
-    parts = (threads + (plan.column_tasks - 1)) / plan.column_tasks
+    parts = (thread_count(function) + (plan.column_tasks - 1)) / plan.column_tasks
     if cheap > 1:
         parts = parts * function.maximum(function.minimum(cheap / parts, 4), 1)
     rows = function.minimum(parts, most) * tile.rows

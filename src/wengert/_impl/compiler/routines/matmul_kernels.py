@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cache
 from typing import NamedTuple
 
-from wengert._impl.compiler.llvm.builder import Function, Module, Routine, Value
+from wengert._impl.compiler.llvm.builder import Module, Routine, Value
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR, Type, make_type
 from wengert._impl.compiler.target import host_target
 
@@ -73,8 +73,9 @@ def multiply_tiles(tile: Tile) -> Routine:
                         (bits >> j * lanes).to(make_type("u", lanes, 1)).bitcast(BOOL)
                         for j in range(tile.vectors)
                     ]
-                sums = _sum_products(tile, a_rows, a_column, panel.value, b_row, k, masks)
                 corner = function.offset(c, left, tile.element)
+                _prefetch_tile(tile, corner + top * c_row, c_row)
+                sums = _sum_products(tile, a_rows, a_column, panel.value, b_row, k, masks)
                 if has_cheap_masks():
                     targets = [corner + row * c_row for row in rows]
                     _store_tile(tile, sums, targets, masks, accumulate.ne(0))
@@ -84,6 +85,14 @@ def multiply_tiles(tile: Tile) -> Routine:
         module.define(function, name)
 
     return Routine(name, build)
+
+
+def _prefetch_tile(tile: Tile, start: Value, c_row: Value) -> None:
+    function, row_bytes = start.function, tile.columns * tile.element.element_bytes
+    with function.nonempty_loop(0, tile.rows) as row:
+        line = start + row * c_row
+        for offset in (*range(0, row_bytes, 64), row_bytes - 1):
+            function.prefetch(line + offset)
 
 
 def _sum_products(
@@ -157,6 +166,7 @@ def _store_unmasked(
 
 
 PACK_PARAMETERS = (PTR, PTR, *[I64] * 5)
+_PREFETCH_ROWS = 8  # the processor's own prefetcher does not follow short pieces of distant rows
 
 
 @cache
@@ -170,14 +180,16 @@ def pack_rows(element: Type) -> Routine:
     def build(module: Module) -> None:
         function = module.function(None, *PACK_PARAMETERS)
         source, target, rows, columns, row_stride, _, width = function.arguments
+        ahead = row_stride * _PREFETCH_ROWS
         with function.nonempty_loop(0, rows) as row:
             line = source + row * row_stride
             with function.nonempty_loop(0, columns, width) as left:
                 panel_row = function.offset(target, left * rows + row * width, element)
                 with function.nonempty_loop(0, width, vector.lanes) as j:
                     column = left + j
-                    value = _load_leading(vector, function.offset(line, column, element),
-                                          columns - column)
+                    place = function.offset(line, column, element)
+                    function.prefetch(place + ahead)
+                    value = _load_leading(vector, place, columns - column)
                     function.store(value, function.offset(panel_row, j, element))
         module.define(function, name)
 
