@@ -1,0 +1,55 @@
+"""Identity functions that stop differentiation, or the compiler's rewrites."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from wengert._impl.base.lists import merge, where
+from wengert._impl.base.tree import tree_flatten, tree_map, tree_unflatten
+from wengert._impl.core.array import Array, is_array_like
+from wengert._impl.core.primitive import builtin
+from wengert._impl.core.trace import Tracer
+from wengert._impl.ops.families import ANY, elementwise
+from wengert._impl.ops.scalars import to_array
+from wengert._impl.transforms.jvp import nonzero_flags
+from wengert._impl.transforms.tangents import Zero
+
+stop_gradient_p = elementwise("stop_gradient", ANY, lambda x: x, decomposition=lambda x: x)
+
+
+def _stop(x: Any) -> Any:
+    if isinstance(x, Tracer):
+        return stop_gradient_p.bind(x) if x.aval.kind in "fc" else x
+    return to_array(x) if not isinstance(x, Array) and is_array_like(x) else x
+
+
+def stop_gradient(x: Any) -> Any:
+    """The pytree `x`, treated as a constant by every enclosing differentiation."""
+    return _stop(x) if isinstance(x, Array) else tree_map(_stop, x)
+
+
+def _through_barrier(tangents: Sequence[Any]) -> list[Any]:
+    nonzero = nonzero_flags(tangents)
+    passed = optimization_barrier_p.bind(*where(tangents, nonzero))
+    return merge(nonzero, passed, [t for t in tangents if type(t) is Zero])
+
+
+optimization_barrier_p = builtin(
+    "optimization_barrier",
+    lambda *avals: list(avals),
+    multiple_results=True,
+    numpy_rule=lambda *operands: operands,
+    jvp=lambda primals, tangents: (
+        optimization_barrier_p.bind(*primals),
+        _through_barrier(tangents),
+    ),
+    transpose=lambda cotangents, *operands: _through_barrier(cotangents),
+    batch=lambda operands, axes: (optimization_barrier_p.bind(*operands), axes),
+)
+
+
+def optimization_barrier(operand: Any, /) -> Any:
+    """The pytree `operand`, of which the compiler may assume nothing, so it fuses nothing across."""
+    leaves, treedef = tree_flatten(operand)
+    return tree_unflatten(treedef, optimization_barrier_p.bind(*leaves) if leaves else [])

@@ -1,0 +1,291 @@
+"""Reductions over whole axes, and running ones along an axis."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.base import dtypes
+from wengert._impl.core import hooks
+from wengert._impl.core.avals import Shape, ShapedArray, shaped
+from wengert._impl.core.primitive import Primitive, Rule, builtin
+from wengert._impl.ops import elementwise as ops
+from wengert._impl.ops.broadcasting import int_tuple
+from wengert._impl.ops.families import BITS, NUMBER, ORDERED, check_kind, sum_of_partials
+from wengert._impl.ops.prefix import scan_by_doubling
+from wengert._impl.ops.scalars import scalar, scalar_like, to_array, widen
+from wengert._impl.ops.shape import (
+    broadcast_in_dim,
+    broadcasted_iota,
+    canonicalize_axis,
+    pad,
+    reshape,
+    slice_in_dim,
+    transpose,
+)
+from wengert._impl.transforms.jvp import deflinear, jvp_flat
+
+# Up to this many terms, adding one after another in float32 is accurate enough.
+_SHORT_SUM = 64
+
+
+def identity_of(name: str, dtype: Any) -> Any:
+    """The number that leaves others unchanged under "sum", "prod", "max", "min", "and", ..."""
+    kind = dtypes.kind(dtype)
+    if name in ("sum", "or", "xor", "prod"):
+        return int(name == "prod")
+    if kind == "b":
+        return name != "max"
+    if kind in "iu":
+        limits = dtypes.iinfo(dtype)
+        if name == "and":
+            return -1 if kind == "i" else int(limits.max)
+        return int(limits.min if name == "max" else limits.max)
+    bound = math.inf if name == "min" else -math.inf
+    if kind == "c":
+        return complex(bound, bound)
+    if float(scalar(bound, dtype)) == bound:
+        return bound
+    return float(dtypes.finfo(dtype).max if name == "min" else dtypes.finfo(dtype).min)
+
+
+def other_axes(rank: int, axes: Sequence[int]) -> list[int]:
+    return [axis for axis in range(rank) if axis not in axes]
+
+
+def _reduced_shape(name: str, x: ShapedArray, axes: Shape) -> Shape:
+    if len(set(axes)) != len(axes) or not all(0 <= axis < x.ndim for axis in axes):
+        raise ValueError(f"{name} needs distinct axes of the shape {x.shape}, got {axes}.")
+    return tuple(x.shape[axis] for axis in other_axes(x.ndim, axes))
+
+
+def _batch_reduction(primitive: Primitive) -> Rule:
+    def rule(operands: Any, batch_axes: Any, *, axes: Shape, **params: Any) -> tuple[Any, int]:
+        (x,), (batch,) = operands, batch_axes
+        result = primitive.bind(x, axes=tuple(a + (a >= batch) for a in axes), **params)
+        return result, batch - sum(a < batch for a in axes)
+
+    return rule
+
+
+def _reduction(name: str, kinds: str, numpy_rule: Rule, *partials: Rule) -> Primitive:
+    def shape_rule(x: ShapedArray, *, axes: Shape) -> ShapedArray:
+        check_kind(f"reduce_{name}", x, kinds)
+        return x.with_shape(_reduced_shape(f"reduce_{name}", x, axes))
+
+    primitive = builtin(f"reduce_{name}", shape_rule, numpy_rule=numpy_rule)
+    primitive.batch, primitive.jvp = (
+        _batch_reduction(primitive),
+        sum_of_partials(primitive, partials),
+    )
+    return primitive
+
+
+def _accumulator(dtype: np.dtype) -> np.dtype:
+    return np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
+
+
+def _sum_numpy(x: np.ndarray, *, axes: Shape) -> np.ndarray:
+    x = widen(x)
+    # NumPy sums pairwise only along the last axes. Along others, errors grow with the length.
+    if not axes or axes[0] == x.ndim - len(axes):
+        return np.add.reduce(x, axes, x.dtype)
+    is_short = math.prod([x.shape[axis] for axis in axes]) <= _SHORT_SUM
+    return np.add.reduce(x, axes, x.dtype if is_short else _accumulator(x.dtype))
+
+
+def _with_ufunc(name: str, ufunc: np.ufunc) -> Rule:
+    def rule(x: np.ndarray, *, axes: Shape) -> np.ndarray:
+        wide = widen(x)
+        if x.size:
+            return ufunc.reduce(wide, axes, wide.dtype)
+        return ufunc.reduce(wide, axes, wide.dtype, initial=identity_of(name, x.dtype))
+
+    return rule
+
+
+def restore_axes(reduced: Any, shape: Shape, axes: Shape) -> Any:
+    """The result of a reduction, with axes of size 1 where those of `shape` were reduced."""
+    return reshape(reduced, [1 if axis in axes else size for axis, size in enumerate(shape)])
+
+
+def _extremum_tangent(t: Any, r: Any, x: Any, *, axes: Shape) -> Any:
+    hits = ops.convert(ops.eq(x, restore_axes(r, x.shape, axes)), x.dtype, x.weak_type)
+    return ops.div(reduce_sum(ops.mul(t, hits), axes), reduce_sum(hits, axes))
+
+
+def _prod_tangent(t: Any, r: Any, x: Any, *, axes: Shape) -> Any:
+    """Differentiates a tree of products, which needs no division and so is right at zeros."""
+    if not x.size:
+        return None
+    order = (*axes, *other_axes(x.ndim, axes))
+    x, t = (reshape(transpose(v, order), (x.size // r.size, *r.shape)) for v in (x, t))
+    while (size := x.shape[0]) > 1:
+        half, padding = (size + 1) // 2, [(0, size % 2, 0)] + [(0, 0, 0)] * r.ndim
+        x, t = pad(x, scalar_like(x, 1), padding), pad(t, scalar_like(t, 0), padding)
+        (a, b), (da, db) = ((slice_in_dim(v, 0, half), slice_in_dim(v, half, None)) for v in (x, t))
+        x, t = ops.mul(a, b), ops.add(ops.mul(da, b), ops.mul(a, db))
+    return reshape(t, r.shape)
+
+
+def _sum_transpose(cotangent: Any, x: Any, *, axes: Shape) -> list[Any]:
+    return [broadcast_in_dim(cotangent, x.aval.shape, other_axes(x.aval.ndim, axes))]
+
+
+reduce_sum_p = _reduction("sum", NUMBER, _sum_numpy)
+deflinear(reduce_sum_p, _sum_transpose)
+reduce_prod_p = _reduction("prod", NUMBER, _with_ufunc("prod", np.multiply), _prod_tangent)
+reduce_max_p = _reduction("max", ORDERED, _with_ufunc("max", np.maximum), _extremum_tangent)
+reduce_min_p = _reduction("min", ORDERED, _with_ufunc("min", np.minimum), _extremum_tangent)
+reduce_and_p = _reduction("and", BITS, _with_ufunc("and", np.bitwise_and))
+reduce_or_p = _reduction("or", BITS, _with_ufunc("or", np.bitwise_or))
+reduce_xor_p = _reduction("xor", BITS, _with_ufunc("xor", np.bitwise_xor))
+
+
+def _reduce(primitive: Primitive, operand: Any, axes: Iterable[int]) -> Any:
+    axes = tuple(sorted(int_tuple(axes)))
+    return primitive.bind(operand, axes=axes) if axes else to_array(operand)
+
+
+def reduce_sum(operand: Any, axes: Iterable[int], *, out_sharding: Any = None) -> Any:
+    """The sum over `axes`, in the operand's dtype."""
+    return _reduce(reduce_sum_p, operand, axes)
+
+
+def reduce_prod(operand: Any, axes: Iterable[int]) -> Any:
+    """The product over `axes`, in the operand's dtype."""
+    return _reduce(reduce_prod_p, operand, axes)
+
+
+def reduce_max(operand: Any, axes: Iterable[int]) -> Any:
+    """The maximum over `axes`. Ties share the derivative equally."""
+    return _reduce(reduce_max_p, operand, axes)
+
+
+def reduce_min(operand: Any, axes: Iterable[int]) -> Any:
+    """The minimum over `axes`. Ties share the derivative equally."""
+    return _reduce(reduce_min_p, operand, axes)
+
+
+def reduce_and(operand: Any, axes: Iterable[int]) -> Any:
+    """The bitwise and over `axes`."""
+    return _reduce(reduce_and_p, operand, axes)
+
+
+def reduce_or(operand: Any, axes: Iterable[int]) -> Any:
+    """The bitwise or over `axes`."""
+    return _reduce(reduce_or_p, operand, axes)
+
+
+def reduce_xor(operand: Any, axes: Iterable[int]) -> Any:
+    """The bitwise exclusive or over `axes`."""
+    return _reduce(reduce_xor_p, operand, axes)
+
+
+def _position_of(name: str, extremum: Callable[..., Any]) -> Primitive:
+    def shape_rule(x: ShapedArray, *, axes: Shape, index_dtype: Any) -> ShapedArray:
+        check_kind(name, x, ORDERED)
+        shape = _reduced_shape(name, x, axes)
+        if dtypes.kind(index_dtype) not in "iu":
+            raise TypeError(f"{name}'s index_dtype must be an integer type, got {index_dtype}.")
+        if not x.shape[axes[0]]:
+            raise ValueError(f"{name} needs a non-empty axis, got axis {axes[0]} of {x.shape}.")
+        return shaped(shape, index_dtype)
+
+    def decomposition(x: Any, *, axes: Shape, index_dtype: Any) -> Any:
+        hits = ops.eq(x, restore_axes(extremum(x, axes), x.shape, axes))
+        if x.aval.kind in "fc":
+            hits = ops.bitwise_or(hits, ops.ne(x, x))
+        size = x.shape[axes[0]]
+        counter = np.dtype(np.int32) if size < 2**31 else index_dtype
+        indices = broadcasted_iota(counter, x.shape, axes[0])
+        first = reduce_min(ops.select(hits, indices, scalar(size - 1, counter)), axes)
+        return ops.convert(first, index_dtype)
+
+    def numpy_rule(x: np.ndarray, *, axes: Shape, index_dtype: Any) -> np.ndarray:
+        return getattr(widen(x), name)(axes[0]).astype(index_dtype)
+
+    primitive = builtin(name, shape_rule, numpy_rule=numpy_rule, decomposition=decomposition)
+    primitive.batch, primitive.jvp = _batch_reduction(primitive), sum_of_partials(primitive, [])
+    return primitive
+
+
+argmax_p = _position_of("argmax", reduce_max)
+argmin_p = _position_of("argmin", reduce_min)
+
+
+def argmax(operand: Any, axis: int, index_dtype: Any) -> Any:
+    """The index of the first maximum along an axis, or of the first NaN."""
+    dtype = dtypes.canonicalize_dtype(index_dtype)
+    return argmax_p.bind(operand, axes=(operator.index(axis),), index_dtype=dtype)
+
+
+def argmin(operand: Any, axis: int, index_dtype: Any) -> Any:
+    """The index of the first minimum along an axis, or of the first NaN."""
+    dtype = dtypes.canonicalize_dtype(index_dtype)
+    return argmin_p.bind(operand, axes=(operator.index(axis),), index_dtype=dtype)
+
+
+def cumulative(name: str, kinds: str, ufunc: np.ufunc, combine: Callable[..., Any]) -> Primitive:
+    """A running reduction. Its derivative is that of a parallel scan with `combine`."""
+
+    def shape_rule(x: ShapedArray, *, axis: int, reverse: bool) -> ShapedArray:
+        check_kind(name, x, kinds)
+        return x
+
+    def numpy_rule(x: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
+        x = widen(np.flip(x, axis) if reverse else x)
+        result = ufunc.accumulate(x, axis, _accumulator(x.dtype))
+        return np.flip(result, axis) if reverse else result
+
+    def jvp(primals: Any, tangents: Any, *, axis: int, reverse: bool) -> tuple[Any, Any]:
+        def scan(x: Any) -> list[Any]:
+            return scan_by_doubling(lambda a, b: [combine(*a, *b)], [x], axis, reverse)
+
+        (result,), (tangent,) = jvp_flat(scan, primals, tangents)
+        return result, tangent
+
+    def batch(operands: Any, axes: Any, *, axis: int, reverse: bool) -> tuple[Any, int]:
+        return primitive.bind(*operands, axis=axis + (axis >= axes[0]), reverse=reverse), axes[0]
+
+    primitive = builtin(name, shape_rule, numpy_rule=numpy_rule, jvp=jvp, batch=batch)
+    return primitive
+
+
+cumsum_p = cumulative("cumsum", NUMBER, np.add, ops.add)
+deflinear(cumsum_p, lambda cotangent, x, *, axis, reverse: [cumsum(cotangent, axis, not reverse)])
+cumprod_p = cumulative("cumprod", NUMBER, np.multiply, ops.mul)
+cummax_p = cumulative("cummax", ORDERED, np.maximum, ops.max)
+cummin_p = cumulative("cummin", ORDERED, np.minimum, ops.min)
+
+
+def accumulate(primitive: Primitive, operand: Any, axis: int, reverse: bool) -> Any:
+    x = to_array(operand)
+    return primitive.bind(x, axis=canonicalize_axis(axis, x.ndim), reverse=bool(reverse))
+
+
+def cumsum(operand: Any, axis: int = 0, reverse: bool = False) -> Any:
+    """The running sum along an axis, from its end if `reverse`."""
+    return accumulate(cumsum_p, operand, axis, reverse)
+
+
+def cumprod(operand: Any, axis: int = 0, reverse: bool = False) -> Any:
+    """The running product along an axis, from its end if `reverse`."""
+    return accumulate(cumprod_p, operand, axis, reverse)
+
+
+def cummax(operand: Any, axis: int = 0, reverse: bool = False) -> Any:
+    """The running maximum along an axis, from its end if `reverse`."""
+    return accumulate(cummax_p, operand, axis, reverse)
+
+
+def cummin(operand: Any, axis: int = 0, reverse: bool = False) -> Any:
+    """The running minimum along an axis, from its end if `reverse`."""
+    return accumulate(cummin_p, operand, axis, reverse)
+
+
+hooks.reduce_sum = reduce_sum
