@@ -28,16 +28,6 @@ def inserted(values: Sequence[Any], position: int, value: Any) -> tuple[Any, ...
     return (*values[:position], value, *values[position:])
 
 
-def canonicalize_axis(axis: Any, rank: int) -> int:
-    """`axis` counted from the front."""
-    axis = operator.index(axis)
-    if not -rank <= axis < rank:
-        raise ValueError(
-            at_user_line(f"axis {axis} is out of bounds for array of dimension {rank}")
-        )
-    return axis % rank
-
-
 def check_sizes(name: str, shape: Shape) -> None:
     if any(size < 0 for size in shape):
         raise TypeError(f"{name} shape must have every element be nonnegative, got {shape}.")

@@ -55,6 +55,11 @@ def convert(x: Any, dtype: Any, weak_type: bool = False) -> Any:
     return convert_element_type_p.bind(x, new_dtype=dtype, weak_type=weak_type)
 
 
+def convert_like(x: Any, like: Any) -> Any:
+    """`x` with the dtype and the weakness of an array or an abstract value."""
+    return convert(x, like.dtype, like.weak_type)
+
+
 def convert_element_type(operand: Any, new_dtype: Any, weak_type: bool = False) -> Any:
     """Cast each element. Floats become integers by truncation and saturate, and NaN gives 0."""
     if new_dtype is None:

@@ -16,7 +16,7 @@ from wengert._impl.core.primitive import builtin
 from wengert._impl.ops.broadcasting import int_tuple
 from wengert._impl.ops.convert import convert
 from wengert._impl.ops.families import ORDERED, check_kind, check_same_dtype
-from wengert._impl.ops.precision import Precision, check_precision  # noqa: F401
+from wengert._impl.ops.precision import Precision, canonicalize_precision  # noqa: F401
 from wengert._impl.ops.scalars import cast, to_array, widen
 from wengert._impl.ops.shape import inverse_permutation, transpose
 from wengert._impl.transforms.jvp import defjvp
@@ -168,7 +168,7 @@ def dot_general(
     """
     lhs, rhs = to_array(lhs), to_array(rhs)
     if precision is not None:
-        check_precision(precision)
+        canonicalize_precision(precision)
     (lhs_sum, rhs_sum), (lhs_batch, rhs_batch) = dimension_numbers
     numbers = (int_tuple(lhs_sum), int_tuple(rhs_sum)), (int_tuple(lhs_batch), int_tuple(rhs_batch))
     wanted = dtypes.check_user_dtype(preferred_element_type, "dot_general")

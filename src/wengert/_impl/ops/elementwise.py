@@ -67,6 +67,7 @@ from wengert._impl.ops.convert import (  # noqa: F401
     convert,
     convert_element_type,
     convert_element_type_p,
+    convert_like,
 )
 from wengert._impl.ops.families import (
     COMPLEX,

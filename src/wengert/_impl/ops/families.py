@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from wengert._impl.base import dtypes
+from wengert._impl.base.source import at_user_line
 from wengert._impl.core import hooks
 from wengert._impl.core.array import Array
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
@@ -27,6 +29,16 @@ _KIND_NAMES = {
     "k": "random key",
     "0": "float0",
 }
+
+
+def canonicalize_axis(axis: Any, rank: int) -> int:
+    """`axis` counted from the front."""
+    axis = operator.index(axis)
+    if not -rank <= axis < rank:
+        raise ValueError(
+            at_user_line(f"axis {axis} is out of bounds for array of dimension {rank}")
+        )
+    return axis % rank
 
 
 def check_kind(name: str, aval: ShapedArray, kinds: str) -> None:

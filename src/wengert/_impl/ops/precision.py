@@ -127,20 +127,15 @@ def _is_level(precision: Any) -> bool:
     )
 
 
-def check_precision(precision: Any) -> None:
-    """Raise unless this is one of the ways to give a `precision` argument."""
-    if precision is None or _is_level(precision):
-        return
-    if isinstance(precision, DotAlgorithm | DotAlgorithmPreset):
-        return
+def canonicalize_precision(precision: Any) -> Any:
+    """A `precision` argument as None, a pair of `Precision`s or an algorithm."""
+    if precision is None or isinstance(precision, DotAlgorithm | DotAlgorithmPreset):
+        return precision
     if isinstance(precision, str) and precision in DotAlgorithmPreset.__members__:
-        return
-    if (
-        isinstance(precision, tuple | list)
-        and len(precision) == 2
-        and all(map(_is_level, precision))
-    ):
-        return
+        return DotAlgorithmPreset[precision]
+    pair = precision if isinstance(precision, tuple | list) else (precision, precision)
+    if len(pair) == 2 and all(map(_is_level, pair)):
+        return tuple(map(Precision, pair))
     raise ValueError(
         at_user_line(
             f"Precision argument must be None, a string in {list(_PRECISION_NAMES)}, a Precision, a "

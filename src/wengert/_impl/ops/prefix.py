@@ -1,7 +1,8 @@
-"""Parallel prefix scans of an associative function."""
+"""Reductions and prefix scans of an associative function, in logarithmic depth."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,17 @@ from wengert._impl.ops.shape import (
 )
 
 Combine = Callable[[Sequence[Any], Sequence[Any]], Sequence[Any]]
+
+
+def reduce_in_pairs(combine: Combine, arrays: Sequence[Any]) -> list[Any]:
+    """Combine neighbours along the first axis, which isn't empty, until it has size 1."""
+    leftovers = []
+    while (size := arrays[0].shape[0]) > 1:
+        if size % 2:
+            leftovers.append([slice_in_dim(x, size - 1, size) for x in arrays])
+        even, odd = ([slice_in_dim(x, i, size - size % 2, 2) for x in arrays] for i in (0, 1))
+        arrays = combine(even, odd)
+    return list(functools.reduce(combine, reversed(leftovers), arrays))
 
 
 def scan_by_doubling(

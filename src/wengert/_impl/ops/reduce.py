@@ -10,23 +10,27 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.base import dtypes
+from wengert._impl.base.source import at_user_line
+from wengert._impl.base.tree import tree_flatten, tree_unflatten
 from wengert._impl.core import hooks
+from wengert._impl.core.array import ConcreteArray, aval_of
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
+from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.primitive import Primitive, Rule, builtin
+from wengert._impl.core.staging import stage
 from wengert._impl.ops import elementwise as ops
 from wengert._impl.ops.broadcasting import int_tuple
 from wengert._impl.ops.families import BITS, NUMBER, ORDERED, check_kind, sum_of_partials
-from wengert._impl.ops.prefix import scan_by_doubling
-from wengert._impl.ops.scalars import scalar, scalar_like, to_array, widen
+from wengert._impl.ops.prefix import reduce_in_pairs, scan_by_doubling
+from wengert._impl.ops.scalars import scalar, to_array, widen
 from wengert._impl.ops.shape import (
     broadcast_in_dim,
     broadcasted_iota,
     canonicalize_axis,
-    pad,
     reshape,
-    slice_in_dim,
     transpose,
 )
+from wengert._impl.transforms.batching import BatchAxis, batch_flat, place_batch
 from wengert._impl.transforms.jvp import deflinear, jvp_flat
 
 # Up to this many terms, adding one after another in float32 is accurate enough.
@@ -118,18 +122,20 @@ def _extremum_tangent(t: Any, r: Any, x: Any, *, axes: Shape) -> Any:
     return ops.div(reduce_sum(ops.mul(t, hits), axes), reduce_sum(hits, axes))
 
 
+def _as_rows(x: Any, axes: Shape) -> Any:
+    """`x` as a matrix, whose first axis merges `axes` and whose second merges the others."""
+    others = other_axes(x.ndim, axes)
+    sizes = [math.prod(x.shape[axis] for axis in group) for group in (axes, others)]
+    return reshape(transpose(x, (*axes, *others)), sizes)
+
+
 def _prod_tangent(t: Any, r: Any, x: Any, *, axes: Shape) -> Any:
     """Differentiates a tree of products, which needs no division and so is right at zeros."""
-    if not x.size:
-        return None
-    order = (*axes, *other_axes(x.ndim, axes))
-    x, t = (reshape(transpose(v, order), (x.size // r.size, *r.shape)) for v in (x, t))
-    while (size := x.shape[0]) > 1:
-        half, padding = (size + 1) // 2, [(0, size % 2, 0)] + [(0, 0, 0)] * r.ndim
-        x, t = pad(x, scalar_like(x, 1), padding), pad(t, scalar_like(t, 0), padding)
-        (a, b), (da, db) = ((slice_in_dim(v, 0, half), slice_in_dim(v, half, None)) for v in (x, t))
-        x, t = ops.mul(a, b), ops.add(ops.mul(da, b), ops.mul(a, db))
-    return reshape(t, r.shape)
+
+    def product(x: Any) -> list[Any]:
+        return reduce_in_pairs(lambda a, b: [ops.mul(*a, *b)], [_as_rows(x, axes)])
+
+    return reshape(jvp_flat(product, [x], [t])[1][0], r.shape) if x.size else None
 
 
 def _sum_transpose(cotangent: Any, x: Any, *, axes: Shape) -> list[Any]:
@@ -184,6 +190,83 @@ def reduce_or(operand: Any, axes: Iterable[int]) -> Any:
 def reduce_xor(operand: Any, axes: Iterable[int]) -> Any:
     """The bitwise exclusive or over `axes`."""
     return _reduce(reduce_xor_p, operand, axes)
+
+
+_MONOIDS = {
+    ops.add_p: reduce_sum_p,
+    ops.mul_p: reduce_prod_p,
+    ops.max_p: reduce_max_p,
+    ops.min_p: reduce_min_p,
+    ops.and_p: reduce_and_p,
+    ops.or_p: reduce_or_p,
+    ops.xor_p: reduce_xor_p,
+}
+
+
+def _known_reduction(step: Jaxpr) -> Primitive | None:
+    """The primitive that reduces with `step`, if that only applies one operation to its inputs."""
+    if len(step.eqns) != 1 or len(step.invars) != 2:
+        return None
+    (eqn,) = step.eqns
+    is_plain = set(eqn.invars) == set(step.invars) and list(eqn.outvars) == list(step.outvars)
+    return _MONOIDS.get(eqn.primitive) if is_plain else None
+
+
+def reduce(
+    operands: Any,
+    init_values: Any,
+    computation: Callable[[Any, Any], Any],
+    dimensions: Iterable[int],
+    out_sharding: Any = None,
+) -> Any:
+    """Reduce a pytree of arrays over `dimensions` with an associative function of scalars.
+
+    The initial values are used once, before the first elements.
+    """
+    (leaves, treedef), (starts, start_treedef) = tree_flatten(operands), tree_flatten(init_values)
+    if treedef != start_treedef or not leaves:
+        message = f"reduce needs operands and init_values of one structure, got {treedef}"
+        raise ValueError(at_user_line(f"{message} and {start_treedef}."))
+    arrays, axes = list(map(to_array, leaves)), tuple(sorted(int_tuple(dimensions)))
+    starts = [
+        ops.convert_like(start, x) if aval_of(start).weak_type else to_array(start)
+        for start, x in zip(starts, arrays)
+    ]
+    if len({x.shape for x in arrays}) > 1 or any(start.ndim for start in starts):
+        message = "reduce needs operands of one shape and scalar init_values, got shapes "
+        raise ValueError(at_user_line(message + str([x.shape for x in arrays + starts])))
+    shape, count = _reduced_shape("reduce", arrays[0].aval, axes), len(arrays)
+
+    def flat(*args: Any) -> list[Any]:
+        sides = tree_unflatten(treedef, args[:count]), tree_unflatten(treedef, args[count:])
+        return tree_flatten(computation(*sides))[0]
+
+    elements = [x.aval.with_shape(()) for x in arrays]
+    step, consts = stage(flat, elements * 2, "the computation of `reduce`")
+    for name, avals in (("init_values", [x.aval for x in starts]), ("results", step.out_avals)):
+        if len(avals) != count or not all(map(ShapedArray.matches, avals, elements)):
+            message = f"The {name} of reduce must have the types {elements}, got {avals}."
+            raise TypeError(at_user_line(message))
+
+    def combine(left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
+        size, flattened = left[0].size, [reshape(x, (x.size,)) for x in (*left, *right)]
+        positions = [None] * len(consts) + [0] * len(flattened)
+        results = batch_flat(step, BatchAxis(None, size), [*consts, *flattened], positions)
+        return [reshape(place_batch(x, axis, size), left[0].shape) for x, axis in zip(*results)]
+
+    initial = lambda: [broadcast_in_dim(start, shape, ()) for start in starts]
+    if not arrays[0].size:
+        return tree_unflatten(treedef, initial())
+    if primitive := _known_reduction(step):
+        totals = [_reduce(primitive, arrays[0], axes)]
+        identity = identity_of(primitive.name.removeprefix("reduce_"), arrays[0].dtype)
+        if type(starts[0]) is ConcreteArray and starts[0].item() == identity:
+            return tree_unflatten(treedef, totals)
+    else:
+        totals = [
+            reshape(x, shape) for x in reduce_in_pairs(combine, [_as_rows(x, axes) for x in arrays])
+        ]
+    return tree_unflatten(treedef, combine(initial(), totals))
 
 
 def _position_of(name: str, extremum: Callable[..., Any]) -> Primitive:

@@ -21,7 +21,6 @@ from wengert._impl.ops.broadcasting import (  # noqa: F401
     broadcast_to,
     broadcast_to_rank,
     broadcasted_iota,
-    canonicalize_axis,
     check_sizes,
     empty,
     full,
@@ -31,6 +30,7 @@ from wengert._impl.ops.broadcasting import (  # noqa: F401
     iota_p,
     zeros_like_aval,
 )
+from wengert._impl.ops.families import canonicalize_axis
 from wengert._impl.ops.scalars import to_array
 from wengert._impl.ops.slicing import (  # noqa: F401
     concatenate,

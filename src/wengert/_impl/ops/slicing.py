@@ -16,13 +16,12 @@ from wengert._impl.core.avals import Shape, ShapedArray, canonicalize_shape, sha
 from wengert._impl.core.primitive import builtin
 from wengert._impl.ops.broadcasting import (
     broadcast_in_dim,
-    canonicalize_axis,
     full,
     inserted,
     int_tuple,
 )
 from wengert._impl.ops.compare import select
-from wengert._impl.ops.families import check_same_dtype
+from wengert._impl.ops.families import canonicalize_axis, check_same_dtype
 from wengert._impl.ops.scalars import scalar_like, to_array
 from wengert._impl.transforms.batching import batch_size, place_batch
 from wengert._impl.transforms.jvp import deflinear
