@@ -1,1 +1,37 @@
-"""Wengert."""
+"""Wengert: composable transformations of NumPy programs, compiled to native code.
+
+Names are imported at first use, so that `python -m wengert script.py` starts the script before
+NumPy has read its environment, and a program pays only for the modules that it uses.
+"""
+
+import importlib
+import sys
+from typing import Any
+
+from wengert._exports import ALIASES, EXPORTS, SUBMODULES
+from wengert._impl.base.config import config
+
+sys.modules[f"{__name__}.config"] = config  # type: ignore[assignment]
+
+_HOMES = {name: module for module, names in EXPORTS.items() for name in names.split()}
+__all__ = sorted({"config", *_HOMES, *ALIASES})
+
+
+def __getattr__(name: str) -> Any:
+    if name in SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in ALIASES:
+        module, _, attribute = ALIASES[name].partition(":")
+    elif name in _HOMES:
+        module, attribute = _HOMES[name], name
+    else:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if not module.startswith("_impl.base"):
+        importlib.import_module(f"{__name__}.numpy")  # it gives arrays their methods
+    found = importlib.import_module(f"{__name__}.{module}")
+    globals()[name] = getattr(found, attribute) if attribute else found
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *SUBMODULES})

@@ -1,5 +1,6 @@
 """The primitive operations. Unlike `wengert.numpy`, they neither promote dtypes nor ranks."""
 
+import wengert._impl.runtime.executable  # noqa: F401 (it runs the large eager operations)
 from wengert._impl.control.branches import cond, switch
 from wengert._impl.control.cond import cond_p
 from wengert._impl.control.loops import fori_loop, scan, while_loop

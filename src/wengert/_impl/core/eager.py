@@ -44,7 +44,10 @@ class _Plan:
         results = self.result if primitive.multiple_results else [self.result]
         self.dtype = None if primitive.multiple_results else dtypes.storage_dtype(self.result.dtype)
         self.jaxpr = None
-        if max((aval.size for aval in (*avals, *results)), default=0) >= primitive.eager_compile_size:
+        if (
+            max((aval.size for aval in (*avals, *results)), default=0)
+            >= primitive.eager_compile_size
+        ):
             self.jaxpr = single_equation(primitive, avals, params)
 
 
@@ -85,26 +88,33 @@ class EagerTrace(Trace):
             if len(self._plans) >= _CACHE_LIMIT:
                 self._plans.clear()
             plan = self._plans[signature] = _Plan(primitive, args, params)
-        if plan.jaxpr is not None and self.compiles and not _checking():
+        if plan.jaxpr is not None and self.compiles:
             results = hooks.run_compiled(plan.jaxpr, args)
             return list(results) if primitive.multiple_results else results[0]
         if primitive.numpy_rule is None:
-            assert primitive.decomposition is not None, f"{primitive} cannot be evaluated"
-            with use_trace(self):
-                result = primitive.decomposition(*args, **params)
-            if primitive.multiple_results:
-                return [ConcreteArray(a, as_array(x).storage) for a, x in zip(plan.result, result)]
-            return ConcreteArray(plan.result, as_array(result).storage)
-        value = _silent.copy().run(primitive.numpy_rule, *values, **params)
+            value = self._decompose(primitive, args, params)
+        else:
+            value = _silent.copy().run(primitive.numpy_rule, *values, **params)
         if primitive.multiple_results:
             result = _silent.copy().run(list, map(_wrap, plan.result, value))
-        elif value.dtype is plan.dtype:
+        elif getattr(value, "dtype", None) is plan.dtype:
             result = ConcreteArray(plan.result, np.asarray(value, None, "C"))
         else:
             result = _silent.copy().run(_wrap, plan.result, value)
-        if _checking():
+        if is_checking_floats():
             check_finite(primitive.name, result if primitive.multiple_results else [result])
         return result
+
+    def _decompose(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        assert primitive.decomposition is not None, f"{primitive} cannot be evaluated"
+        if is_checking_floats():  # what a decomposition computes and discards is not the user's NaN
+            with config.debug_nans(False), config.debug_infs(False):
+                return self._decompose(primitive, args, params)
+        with use_trace(self):
+            result = primitive.decomposition(*args, **params)
+        if primitive.multiple_results:
+            return [as_array(x).storage for x in result]
+        return as_array(result).storage
 
     def _apply_own_rule(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
@@ -124,14 +134,17 @@ REFERENCE = EagerTrace(compiles=False)
 type(state).trace = EAGER
 
 
-def _checking() -> bool:
+def is_checking_floats() -> bool:
     return config.debug_nans.value or config.debug_infs.value
 
 
 def check_finite(operation: str, results: Sequence[ConcreteArray]) -> None:
     """Raise for the NaNs and infinities that the debugging flags forbid."""
     for x in results:
-        for flag, test, name in ((config.debug_nans, np.isnan, "nan"), (config.debug_infs, np.isinf, "inf")):
+        for flag, test, name in (
+            (config.debug_nans, np.isnan, "nan"),
+            (config.debug_infs, np.isinf, "inf"),
+        ):
             if flag.value and x.aval.kind in "fc" and test(x.storage).any():
                 raise FloatingPointError(
                     f"invalid value ({name}) encountered in {operation}, at {current_source()}"
@@ -146,10 +159,12 @@ def evaluate_on_numpy(jaxpr: Jaxpr, args: Sequence[Any]) -> list[Any]:
 
 def may_compile() -> bool:
     """Whether an eager rule that holds a jaxpr should compile it, rather than interpret it."""
-    return state.trace is EAGER and not config.disable_jit.value and not _checking()
+    return state.trace is EAGER and not config.disable_jit.value
 
 
-def fused_when_large(threshold: int, size: Callable[..., int] | None = None) -> Callable[[_Function], _Function]:
+def fused_when_large(
+    threshold: int, size: Callable[..., int] | None = None
+) -> Callable[[_Function], _Function]:
     """Make a pure function of several primitives run as one kernel when it is eager and large.
 
     Its Array arguments are traced, all others must be hashable, and it returns one Array. It is

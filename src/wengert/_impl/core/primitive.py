@@ -36,6 +36,7 @@ class Primitive:
 
     multiple_results = False
     is_builtin = False
+    is_transparent_call = False  # whether it means no more than its `jaxpr` parameter
     shape_rule: Rule | None = None
     effects_rule: Callable[..., Effects] | None = None
     numpy_rule: Rule | None = None

@@ -51,7 +51,9 @@ class _Printer:
         flat = f"{head} {'; '.join(lines)} in ({outputs}) }}"
         if "\n" not in flat and len(indent + flat) <= 80:
             return flat
-        return head + "".join(f"\n{inner}{line}" for line in lines) + f"\n{indent}  in ({outputs}) }}"
+        return (
+            head + "".join(f"\n{inner}{line}" for line in lines) + f"\n{indent}  in ({outputs}) }}"
+        )
 
 
 def format_jaxpr(jaxpr: Any) -> str:

@@ -24,6 +24,7 @@ class BatchAxis(NamedTuple):
     name: Hashable
     size: int
     spmd_name: Any = None
+    masked: bool = False  # whether branches and loops that diverge must run for all elements now
 
     def is_used_by(self, *jaxprs: Jaxpr) -> bool:
         """Whether a collective in one of the jaxprs names this axis."""
@@ -80,7 +81,10 @@ class BatchTrace(Trace):
 
 
 def batch_flat(
-    function: Callable[..., Sequence[Any]], axis: BatchAxis, args: Sequence[Any], axes: Sequence[Axis]
+    function: Callable[..., Sequence[Any]],
+    axis: BatchAxis,
+    args: Sequence[Any],
+    axes: Sequence[Axis],
 ) -> tuple[list[Any], list[Axis]]:
     """Map a function of flat arrays over `axes`. Returns the results and where their batch is."""
     with named_axis(axis.name, axis.size), BatchTrace(axis) as trace:
@@ -113,7 +117,9 @@ def batch_size(args: Sequence[Any], axes: Sequence[Axis]) -> int:
     return next(x.shape[axis] for x, axis in zip(args, axes) if axis is not None)
 
 
-def batch_jaxpr_axes(jaxpr: Jaxpr, axis: BatchAxis, axes: Sequence[Axis]) -> tuple[Jaxpr, list[Axis]]:
+def batch_jaxpr_axes(
+    jaxpr: Jaxpr, axis: BatchAxis, axes: Sequence[Axis]
+) -> tuple[Jaxpr, list[Axis]]:
     """`jaxpr` mapped over the given axes of its inputs, and where its outputs have the batch."""
 
     def derive() -> tuple[Jaxpr, list[Axis]]:

@@ -36,4 +36,6 @@ def keep_inputs(jaxpr: Jaxpr, kept: Sequence[bool]) -> Jaxpr:
     """`jaxpr` without some inputs, which it must not read."""
     if all(kept):
         return jaxpr
-    return jaxpr.memoize(("keep", tuple(kept)), lambda: jaxpr.replace(invars=where(jaxpr.invars, kept)))
+    return jaxpr.memoize(
+        ("keep", tuple(kept)), lambda: jaxpr.replace(invars=where(jaxpr.invars, kept))
+    )

@@ -120,7 +120,9 @@ def nonzero_flags(tangents: Sequence[Any]) -> list[bool]:
     return [type(tangent) is not Zero for tangent in tangents]
 
 
-def pad_with_zeros(results: Sequence[Any], nonzero: Sequence[bool], tangents: Sequence[Any]) -> list[Any]:
+def pad_with_zeros(
+    results: Sequence[Any], nonzero: Sequence[bool], tangents: Sequence[Any]
+) -> list[Any]:
     """A tangent for each result, given those that are not zero."""
     return merge(nonzero, tangents, map(zero_tangent, where_not(results, nonzero)))
 

@@ -82,14 +82,18 @@ class PartialEvalTrace(StagingTrace):
     def _apply_policy(
         self, policy: Policy, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
     ) -> Any:
-        if getattr(primitive, "is_transparent_call", False):
+        if primitive.is_transparent_call:
             with use_trace(self):
                 return params["jaxpr"](*args)
         with use_trace(self.parent):
-            result = self.parent.process_primitive(primitive, list(map(self.known_value, args)), params)
+            result = self.parent.process_primitive(
+                primitive, list(map(self.known_value, args)), params
+            )
         results = result if primitive.multiple_results else [result]
         avals = [x.aval for x in args]
-        effects = primitive.effects_rule(*avals, **params) if primitive.effects_rule else frozenset()
+        effects = (
+            primitive.effects_rule(*avals, **params) if primitive.effects_rule else frozenset()
+        )
         if has_side_effect(effects) or policy(primitive, *avals, **params):
             results = list(map(self.save, results))
         else:
@@ -168,7 +172,9 @@ def split_jaxpr(
         def known_part(*known: Any) -> list[Any]:
             rest = partial_eval_flat(
                 lambda *later: jaxpr(*merge(unknown, later, known)),
-                where(jaxpr.in_avals, unknown), instantiate, policy,
+                where(jaxpr.in_avals, unknown),
+                instantiate,
+                policy,
             )
             positions = {id(x): i for i, x in enumerate(known)}
             forwarded = [positions.get(id(x)) for x in rest.residuals]

@@ -86,7 +86,9 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
                 )
             given = list(map(take, eqn.outvars))
             pulled = primitive.transpose(
-                given if primitive.multiple_results else given[0], *map(read, eqn.invars), **eqn.params
+                given if primitive.multiple_results else given[0],
+                *map(read, eqn.invars),
+                **eqn.params,
             )
             for atom, cotangent in zip(eqn.invars, pulled):
                 accumulate(atom, cotangent)
@@ -110,7 +112,9 @@ def transpose_jaxpr(
             undefined = map(UndefinedPrimal, where(jaxpr.in_avals, linear))
             zeros = map(Zero, where_not(jaxpr.out_avals, nonzero))
             pulled = backward_pass(
-                jaxpr, merge(linear, undefined, args), merge(nonzero, args[len(fixed_avals) :], zeros)
+                jaxpr,
+                merge(linear, undefined, args),
+                merge(nonzero, args[len(fixed_avals) :], zeros),
             )
             nonzero_in.extend(instantiate or type(x) is not Zero for x in pulled)
             return list(map(instantiate_zeros, where(pulled, nonzero_in)))

@@ -1,0 +1,42 @@
+"""The public names at the top of the package, and where each is defined."""
+
+SUBMODULES = frozenset(
+    """
+    ad_checkpoint checkpoint_policies
+    compat dtypes errors flatten_util image lax nn numpy ops random scipy tree tree_util
+    """.split()
+)
+
+# module -> names
+EXPORTS = {
+    "_impl.api.differentiation": "grad jvp linear_transpose linearize value_and_grad vjp",
+    "_impl.api.inspection": "ShapeDtypeStruct eval_shape make_jaxpr",
+    "_impl.api.checkpoint": "checkpoint",
+    "_impl.api.jacobians": "hessian jacfwd jacrev",
+    "_impl.api.transfer": "block_until_ready device_get device_put",
+    "_impl.api.jit": "jit",
+    "_impl.api.vmap": "vmap",
+    "_impl.base.config": """
+        check_tracer_leaks debug_infs debug_nans default_device default_matmul_precision
+        default_prng_impl disable_jit enable_checks enable_custom_prng
+        enable_custom_vjp_by_custom_transpose enable_x64 explain_cache_misses
+        jax2tf_associative_scan_reductions log_compiles numpy_dtype_promotion numpy_rank_promotion
+        threefry_partitionable
+    """,
+    "_impl.base.dtypes": "float0",
+    "_impl.control.custom_jvp": "custom_jvp",
+    "_impl.control.custom_vjp": "custom_vjp",
+    "_impl.core.array": "Array",
+    "_impl.core.avals": "ShapedArray",
+    "tree_util": """
+        tree_flatten tree_leaves tree_map tree_structure tree_transpose tree_unflatten
+        treedef_is_leaf
+    """,
+}
+
+# name -> "module" or "module:attribute"
+ALIASES = {
+    "jacobian": "_impl.api.jacobians:jacrev",
+    "remat": "_impl.api.checkpoint:checkpoint",
+    "typeof": "_impl.core.array:aval_of",
+}

@@ -1,0 +1,165 @@
+"""Choosing some of a function's arguments by number or name, and flattening the others."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from wengert._impl.base.source import at_user_line, function_name
+from wengert._impl.base.tree import PyTreeDef, keystr, tree_flatten, tree_flatten_with_path
+from wengert._impl.core.array import as_array, is_array_like
+
+
+def check_callable(fun: Any) -> None:
+    if not callable(fun):
+        raise TypeError(at_user_line(f"Expected a callable value, got {fun!r}"))
+    if inspect.isgeneratorfunction(fun):
+        raise TypeError(at_user_line(f"Expected a function, got a generator function: {fun}"))
+
+
+def as_indices(numbers: Any) -> tuple[int, ...]:
+    """One index, or several, as a tuple."""
+    try:
+        return (operator.index(numbers),)
+    except TypeError:
+        return tuple(map(operator.index, numbers))
+
+
+def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    listed = (names,) if isinstance(names, str) else tuple(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"argument names must be strings, got {names!r}")
+    return listed
+
+
+def signature_of(fun: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(fun)
+    except (TypeError, ValueError):
+        return None
+
+
+def resolve_selection(
+    fun: Any, numbers: Any, names: Any, option: str
+) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """Check `{option}_argnums` and `{option}_argnames`, and infer the one that is not given."""
+    chosen_numbers = () if numbers is None else as_indices(numbers)
+    chosen_names = () if names is None else as_names(names)
+    if not (chosen_numbers or chosen_names) or (signature := signature_of(fun)) is None:
+        return chosen_numbers, chosen_names
+    parameters = list(signature.parameters.values())
+    kinds = [parameter.kind for parameter in parameters]
+    kind = inspect.Parameter
+    count = kinds.count(kind.POSITIONAL_ONLY) + kinds.count(kind.POSITIONAL_OR_KEYWORD)
+    if kind.VAR_POSITIONAL not in kinds and any(not -count <= i < count for i in chosen_numbers):
+        raise ValueError(
+            f"Jitted function has {option}_argnums={chosen_numbers}, but only accepts {count} "
+            "positional arguments."
+        )
+    for name in chosen_names:
+        found = signature.parameters.get(name)
+        if found.kind is kind.POSITIONAL_ONLY if found else kind.VAR_KEYWORD not in kinds:
+            raise ValueError(
+                f"Jitted function has invalid argnames {{{name!r}}} in {option}_argnames. "
+                "The function does not take it by keyword."
+            )
+    both = [(i, p.name) for i, p in enumerate(parameters) if p.kind is kind.POSITIONAL_OR_KEYWORD]
+    if names is None:
+        return chosen_numbers, tuple(name for i, name in both if i in chosen_numbers)
+    if numbers is None:
+        return tuple(i for i, name in both if name in chosen_names), chosen_names
+    return chosen_numbers, chosen_names
+
+
+def argument_names(fun: Any, tree: PyTreeDef, positions: Sequence[int] | None = None) -> list[str]:
+    """How the user would write each leaf of an (args, kwargs) tree, such as `params['w']`.
+
+    `positions` gives the place of each of `args` among the function's arguments.
+    """
+    signature = signature_of(fun)
+    parameters = signature.parameters.values() if signature else ()
+    known = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names = []
+    for (group, key, *path), _ in tree_flatten_with_path(tree.unflatten(range(tree.num_leaves)))[0]:
+        if group.idx == 1:
+            head = key.key
+        else:
+            position = key.idx if positions is None else positions[key.idx]
+            head = known[position] if position < len(known) else f"args[{position}]"
+        names.append(head + keystr(tuple(path)))
+    return names
+
+
+def flatten_arrays(tree: Any) -> tuple[list[Any], PyTreeDef]:
+    leaves, treedef = tree_flatten(tree)
+    return list(map(as_array, leaves)), treedef
+
+
+class StaticSplit:
+    """The arguments of one call, with the static ones set aside. Equal splits share a trace."""
+
+    def __init__(
+        self,
+        fun: Any,
+        numbers: Sequence[int],
+        names: Sequence[str],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> None:
+        self.fun, count = fun, len(args)
+        if any(i < -count for i in numbers):
+            raise ValueError(at_user_line(f"static_argnums is {numbers}, with {count} arguments."))
+        self.static_args = {i % count: args[i] for i in numbers if i < count}
+        self.static_kwargs = {name: kwargs[name] for name in names if name in kwargs}
+        self.positions = [i for i in range(count) if i not in self.static_args]
+        dynamic_kwargs = {k: v for k, v in kwargs.items() if k not in self.static_kwargs}
+        self.leaves, self.tree = tree_flatten(
+            (tuple(args[i] for i in self.positions), dynamic_kwargs)
+        )
+
+    def statics(self) -> tuple[Any, ...]:
+        """The place, type and value of each static argument, so `1`, `1.0` and `True` differ."""
+        items = [*self.static_args.items(), *self.static_kwargs.items()]
+        return tuple((place, type(value), value) for place, value in items)
+
+    def key(self) -> tuple[Any, ...]:
+        """`statics`, checked to be hashable."""
+        statics = self.statics()
+        for place, _, value in statics:
+            try:
+                hash(value)
+            except TypeError as error:
+                raise ValueError(
+                    at_user_line(
+                        f"Non-hashable static arguments are not supported. Argument {place!r} of "
+                        f"{function_name(self.fun)} has type {type(value)} ({error}). Pass a "
+                        "hashable value, such as a tuple, or don't mark it static."
+                    )
+                ) from None
+        return statics
+
+    def names(self) -> list[str]:
+        return argument_names(self.fun, self.tree, self.positions)
+
+    def converted(self, convert: Callable[[Any], Any]) -> list[Any]:
+        """`convert` of each leaf. An error names the argument that is not an array."""
+        try:
+            return list(map(convert, self.leaves))
+        except TypeError:
+            for name, leaf in zip(self.names(), self.leaves):
+                if not is_array_like(leaf):
+                    raise TypeError(
+                        at_user_line(
+                            f"Error interpreting argument {name} of {function_name(self.fun)} as "
+                            f"an abstract array: {type(leaf)} is not a valid JAX type. Mark it "
+                            "static with `static_argnums` or `static_argnames`, or close over it."
+                        )
+                    ) from None
+            raise
+
+    def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Call the function with these dynamic arguments."""
+        merged = dict(zip(self.positions, args)) | self.static_args
+        return self.fun(*(merged[i] for i in range(len(merged))), **kwargs, **self.static_kwargs)

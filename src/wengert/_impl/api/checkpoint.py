@@ -1,0 +1,108 @@
+"""`checkpoint`, and ways to see what a backward pass keeps."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from wengert._impl.api.arguments import StaticSplit, as_indices, check_callable
+from wengert._impl.api.differentiation import abstractify
+from wengert._impl.base.source import api_boundary, at_user_line, function_name
+from wengert._impl.control.bodies import flatten_results, trace_body
+from wengert._impl.control.checkpoint import remat_p
+from wengert._impl.control.policies import Policy, name_p
+from wengert._impl.core.array import as_array
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.jaxpr import Equation, Literal
+from wengert._impl.core.staging import constant_p, stage
+from wengert._impl.transforms.transpose import linearize_flat
+
+
+def checkpoint(
+    fun: Callable[..., Any] | None = None,
+    *,
+    prevent_cse: bool | Sequence[bool] = True,
+    policy: Policy | None = None,
+    static_argnums: int | Sequence[int] = (),
+    concrete: bool = False,
+) -> Callable[..., Any]:
+    """Make the backward pass compute the intermediate values of `fun` again, to save memory.
+
+    `policy` chooses values to keep all the same. `prevent_cse` stops the compiler from merging the
+    two computations; it can be False in the body of a `scan`.
+    """
+    if concrete:
+        raise NotImplementedError(
+            "The 'concrete' option of checkpoint is not supported: use `static_argnums` for the "
+            "arguments whose values the function needs."
+        )
+    if fun is None:
+        return functools.partial(
+            checkpoint, prevent_cse=prevent_cse, policy=policy, static_argnums=static_argnums
+        )
+    check_callable(fun)
+    numbers = as_indices(static_argnums)
+    barrier = any(prevent_cse) if isinstance(prevent_cse, Sequence) else bool(prevent_cse)
+
+    @functools.wraps(fun, updated=())
+    @api_boundary
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        if any(not -len(args) <= i < len(args) for i in numbers):
+            raise ValueError(
+                at_user_line(
+                    f"The `static_argnums` of checkpoint must be in range for {len(args)} "
+                    f"positional arguments, but got {static_argnums}."
+                )
+            )
+        split = StaticSplit(fun, numbers, (), args, kwargs)
+        arrays = split.converted(as_array)
+        avals, variant = [x.aval for x in arrays], ("checkpoint", split.statics())
+        jaxpr, consts, tree = trace_body(split.call, split.tree, avals, "checkpoint", fun, variant)
+        results = remat_p.bind(
+            *consts, *arrays, jaxpr=jaxpr, policy=policy, prevent_cse=barrier, differentiated=False
+        )
+        return tree.unflatten(results)
+
+    return checkpointed
+
+
+def _describe(eqn: Equation) -> str:
+    if eqn.primitive is constant_p:
+        return "from a constant"
+    if eqn.primitive is name_p:
+        return f"named '{eqn.params['name']}' from {eqn.source_info}"
+    if eqn.primitive.is_transparent_call:
+        return f"output of jitted function '{eqn.params['name']}' from {eqn.source_info}"
+    return f"output of {eqn.primitive} from {eqn.source_info}"
+
+
+@api_boundary
+def saved_residuals(
+    f: Callable[..., Any], *args: Any, **kwargs: Any
+) -> list[tuple[ShapedArray, str]]:
+    """The type and the origin of each value that the backward pass of `f` would keep."""
+    split = StaticSplit(f, (), (), args, kwargs)
+    description = f"the function {function_name(f)} for saved_residuals"
+
+    def flat(*leaves: Any) -> list[Any]:
+        return flatten_results(split.call(*split.tree.unflatten(leaves)), description)[0]
+
+    jaxpr, consts = stage(
+        lambda *leaves: linearize_flat(flat, leaves).residuals,
+        split.converted(abstractify),
+        description,
+    )
+    origins = ["from a constant"] * len(consts) + [f"from the argument {x}" for x in split.names()]
+    kept = set(jaxpr.outvars)
+    return [
+        *((x.aval, "from a literal") for x in jaxpr.outvars if type(x) is Literal),
+        *((var.aval, origin) for var, origin in zip(jaxpr.invars, origins) if var in kept),
+        *((var.aval, _describe(eqn)) for eqn in jaxpr.eqns for var in eqn.outvars if var in kept),
+    ]
+
+
+def print_saved_residuals(f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    """Print `saved_residuals`, one to a line."""
+    for aval, origin in saved_residuals(f, *args, **kwargs):
+        print(aval.str_short(short_dtypes=True), origin)

@@ -1,0 +1,363 @@
+"""`jvp`, `linearize`, `vjp`, `grad` and `linear_transpose`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from wengert._impl.api.arguments import as_indices, check_callable, flatten_arrays
+from wengert._impl.base import dtypes
+from wengert._impl.base.lists import merge, where
+from wengert._impl.base.source import api_boundary, at_user_line, function_name
+from wengert._impl.base.tree import Partial, PyTreeDef, tree_flatten, tree_leaves, tree_map
+from wengert._impl.control.bodies import cast_like, flatten_results
+from wengert._impl.core.array import aval_of, from_numpy
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.trace import state
+from wengert._impl.transforms.jvp import jvp_flat
+from wengert._impl.transforms.partial_eval import partial_eval_flat
+from wengert._impl.transforms.tangents import UndefinedPrimal, Zero, instantiate_zeros
+from wengert._impl.transforms.transpose import Linearized, backward_pass, linearize_flat
+
+
+class _Flat:
+    """A user's function as one of flat arrays. It sets aside the auxiliary output, if any."""
+
+    out_tree: PyTreeDef
+    aux: Any = None
+
+    def __init__(self, fun: Callable[..., Any], in_tree: PyTreeDef, has_aux: bool = False) -> None:
+        check_callable(fun)
+        self._fun, self._in_tree, self._has_aux = fun, in_tree, has_aux
+
+    def __call__(self, *leaves: Any) -> list[Any]:
+        results = self._fun(*self._in_tree.unflatten(leaves))
+        if self._has_aux:
+            if not isinstance(results, tuple | list) or len(results) != 2:
+                raise TypeError(
+                    at_user_line(
+                        "expected function with aux output to return a two-element tuple, but got "
+                        f"type {type(results)} with value {results!r}"
+                    )
+                )
+            trace = state.trace
+            strip = lambda x: x.primal if getattr(x, "_trace", None) is trace else x
+            results, self.aux = results[0], tree_map(strip, results[1])
+        flat, self.out_tree = flatten_results(results, f"the function {function_name(self._fun)}")
+        return flat
+
+
+def _matching(kind: str, given: Any, tree: PyTreeDef, avals: Sequence[ShapedArray]) -> list[Any]:
+    """The leaves of `given`, checked to be tangents or cotangents of values of types `avals`."""
+    leaves, given_tree = flatten_arrays(given)
+    if given_tree != tree:
+        raise ValueError(
+            at_user_line(
+                f"unexpected tree structure of the {kind}: got {given_tree}, expected {tree}"
+            )
+        )
+    checked = []
+    for x, aval in zip(leaves, avals):
+        wanted = aval.to_tangent_aval()
+        if x.shape != wanted.shape or not (
+            x.dtype == wanted.dtype
+            or wanted.kind == "0"
+            or x.weak_type
+            and x.aval.kind == wanted.kind
+        ):
+            raise ValueError(
+                at_user_line(
+                    f"unexpected type of a {kind}: got {x.aval.str_short()}, but a value of type "
+                    f"{aval.str_short()} needs {wanted.str_short()}."
+                )
+            )
+        checked.append(
+            Zero(wanted)
+            if wanted.kind == "0"
+            else x
+            if x.dtype == wanted.dtype
+            else cast_like(x, wanted)
+        )
+    return checked
+
+
+@api_boundary
+def jvp(
+    fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """The value of `fun` at `primals`, and its derivative there in the direction of `tangents`."""
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError(
+            at_user_line(
+                "primal and tangent arguments to jax.jvp must be tuples or lists; found "
+                f"{type(primals).__name__} and {type(tangents).__name__}."
+            )
+        )
+    (points, tree), (directions, tangent_tree) = flatten_arrays(primals), flatten_arrays(tangents)
+    if tree != tangent_tree:
+        raise TypeError(
+            at_user_line(
+                "primal and tangent arguments to jax.jvp must have the same tree structure; "
+                f"primals have tree structure {tree} whereas tangents have tree structure {tangent_tree}."
+            )
+        )
+    for x, t in zip(points, directions):
+        if (wanted := x.aval.to_tangent_aval().dtype) != t.dtype:
+            raise TypeError(
+                at_user_line(
+                    "primal and tangent arguments to jax.jvp do not match; a primal of dtype "
+                    f"{x.dtype} needs a tangent of dtype {wanted}, but got {t.dtype}."
+                )
+            )
+        if x.shape != t.shape:
+            raise ValueError(
+                at_user_line(
+                    f"jvp called with different primal and tangent shapes: {x.shape} and {t.shape}."
+                )
+            )
+    flat = _Flat(fun, tree, has_aux)
+    results, derivatives = jvp_flat(flat, points, directions)
+    pair = (
+        flat.out_tree.unflatten(results),
+        flat.out_tree.unflatten(map(instantiate_zeros, derivatives)),
+    )
+    return (*pair, flat.aux) if has_aux else pair
+
+
+class _Derivative:
+    """A linear map and its transpose. The residuals are passed in, so that they can be leaves."""
+
+    def __init__(
+        self,
+        linearized: Linearized,
+        in_tree: PyTreeDef,
+        out_tree: PyTreeDef,
+        primals: Sequence[Any],
+    ) -> None:
+        self._jaxpr, self._nonzero = linearized.jaxpr, linearized.nonzero_out
+        self._in_tree, self._in_avals = in_tree, [x.aval for x in primals]
+        self._out_tree, self._out_avals = out_tree, [x.aval for x in linearized.results]
+
+    @api_boundary
+    def push_forward(self, residuals: Sequence[Any], *tangents: Any) -> Any:
+        given = _matching("tangent", tangents, self._in_tree, self._in_avals)
+        computed = self._jaxpr(*residuals, *map(instantiate_zeros, given))
+        zeros = [
+            Zero(x.to_tangent_aval()) for x, flag in zip(self._out_avals, self._nonzero) if not flag
+        ]
+        return self._out_tree.unflatten(
+            map(instantiate_zeros, merge(self._nonzero, computed, zeros))
+        )
+
+    @api_boundary
+    def pull_back(self, residuals: Sequence[Any], *cotangent: Any) -> Any:
+        if len(cotangent) != 1:
+            raise TypeError(
+                at_user_line(
+                    f"The function returned by `jax.vjp` was called with {len(cotangent)} arguments, "
+                    "but takes one: a cotangent with the structure of the function's whole result."
+                )
+            )
+        given = _matching("cotangent", cotangent[0], self._out_tree, self._out_avals)
+        unknown = [UndefinedPrimal(aval.to_tangent_aval()) for aval in self._in_avals]
+        pulled = backward_pass(self._jaxpr, [*residuals, *unknown], where(given, self._nonzero))
+        return self._in_tree.unflatten(map(instantiate_zeros, pulled))
+
+
+def _linearize(
+    fun: Callable[..., Any], primals: Any, has_aux: bool, direction: str
+) -> tuple[Any, ...]:
+    leaves, tree = flatten_arrays(primals)
+    flat = _Flat(fun, tree, has_aux)
+    linearized = linearize_flat(flat, leaves)
+    derivative = _Derivative(linearized, tree, flat.out_tree, leaves)
+    pair = (
+        flat.out_tree.unflatten(linearized.results),
+        Partial(getattr(derivative, direction), linearized.residuals),
+    )
+    return (*pair, flat.aux) if has_aux else pair
+
+
+@api_boundary
+def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """The value of `fun` at `primals`, and a function from tangents there to the value's tangent."""
+    return _linearize(fun, primals, has_aux, "push_forward")
+
+
+@api_boundary
+def vjp(
+    fun: Callable[..., Any],
+    *primals: Any,
+    has_aux: bool = False,
+    reduce_axes: Sequence[Hashable] = (),
+) -> tuple[Any, ...]:
+    """The value of `fun` at `primals`, and a function from its cotangent to theirs.
+
+    The cotangent of an argument that doesn't vary along one of the named `reduce_axes` is summed
+    over that axis.
+    """
+    if reduce_axes:
+        raise NotImplementedError("reduce_axes")
+    return _linearize(fun, primals, has_aux, "pull_back")
+
+
+def choose_arguments(
+    fun: Callable[..., Any], argnums: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Callable[..., Any], list[Any]]:
+    """`fun` as a function of the arguments in `argnums` alone, and their values."""
+    numbers = as_indices(argnums)
+    if any(not -len(args) <= i < len(args) for i in numbers):
+        needed = max(i + 1 if i >= 0 else -i for i in numbers)
+        raise TypeError(
+            at_user_line(
+                f"differentiating with respect to argnums={argnums} requires at least {needed} "
+                f"positional arguments to be passed by the caller, but got only {len(args)}."
+            )
+        )
+    positions = [i % len(args) for i in numbers]
+    if len(set(positions)) != len(positions):
+        raise ValueError(at_user_line(f"argnums must not repeat an argument, got {argnums}."))
+
+    def restricted(*chosen: Any) -> Any:
+        replaced = dict(zip(positions, chosen))
+        return fun(*(replaced.get(i, x) for i, x in enumerate(args)), **kwargs)
+
+    restricted.__name__ = function_name(fun)
+    return restricted, [args[i] for i in positions]
+
+
+def check_dtypes(
+    name: str, role: str, values: Any, kinds: str, holomorphic: bool, cure: str
+) -> None:
+    """Raise unless each leaf's dtype is of one of `kinds`, or complex if `holomorphic`."""
+    for aval in map(aval_of, tree_leaves(values)):
+        if holomorphic and aval.kind != "c":
+            problem = f"{name} with holomorphic=True requires {role} with complex dtype, but got {aval.dtype.name}."
+        elif not holomorphic and aval.kind not in kinds:
+            wanted = "real- or complex-valued" if "c" in kinds else "real-valued"
+            problem = f"{name} requires {wanted} {role}, but got {aval.dtype.name}. {cure}"
+        else:
+            continue
+        raise TypeError(at_user_line(problem))
+
+
+def check_reverse_inputs(name: str, values: Any, holomorphic: bool, allow_int: bool) -> None:
+    cure = "Convert it with `.astype(float)` or write 1.0 for 1, or set allow_int=True."
+    check_dtypes(name, "inputs", values, "fcbiuk" if allow_int else "fc", holomorphic, cure)
+
+
+def check_reverse_outputs(name: str, values: Any, holomorphic: bool) -> None:
+    cure = "For a holomorphic function pass holomorphic=True; otherwise use `vjp`."
+    check_dtypes(name, "outputs", values, "f", holomorphic, cure)
+
+
+def value_and_grad(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+    reduce_axes: Sequence[Hashable] = (),
+) -> Callable[..., tuple[Any, Any]]:
+    """A function that gives the value of the scalar-valued `fun`, and its gradient."""
+    check_callable(fun)
+    as_indices(argnums)
+
+    @functools.wraps(fun, updated=())
+    @api_boundary
+    def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        restricted, chosen = choose_arguments(fun, argnums, args, kwargs)
+        check_reverse_inputs("grad", chosen, holomorphic, allow_int)
+        value, pull_back, *aux = vjp(restricted, *chosen, has_aux=has_aux, reduce_axes=reduce_axes)
+        if getattr(value, "shape", None) != ():
+            got = f"had shape: {value.shape}" if hasattr(value, "shape") else f"was {value}"
+            raise TypeError(
+                at_user_line(
+                    f"Gradient only defined for scalar-output functions. Output {got}. Reduce it "
+                    "to a scalar, with `.sum()` say, or use `jacrev`, `vjp` or has_aux=True."
+                )
+            )
+        check_reverse_outputs("grad", value, holomorphic)
+        gradients = pull_back(from_numpy(1, value.dtype, value.weak_type))
+        return (value, aux[0]) if has_aux else value, gradients if isinstance(
+            argnums, Sequence
+        ) else gradients[0]
+
+    return evaluate
+
+
+def grad(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+    reduce_axes: Sequence[Hashable] = (),
+) -> Callable[..., Any]:
+    """A function that gives the gradient of the scalar-valued `fun` for the arguments `argnums`.
+
+    With `has_aux`, `fun` returns (value, anything), and the new function (gradient, anything).
+    """
+    both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
+
+    @functools.wraps(fun, updated=())
+    @api_boundary
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, gradients = both(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient
+
+
+def abstractify(x: Any) -> ShapedArray:
+    """The abstract value of an array, or of anything with a shape and a dtype."""
+    if isinstance(x, ShapedArray):
+        return x
+    try:
+        return aval_of(x)
+    except TypeError:
+        if not (hasattr(x, "shape") and hasattr(x, "dtype")) or hasattr(x, "__array__"):
+            raise
+    return ShapedArray(x.shape, dtypes.canonicalize_dtype(x.dtype), getattr(x, "weak_type", False))
+
+
+@api_boundary
+def linear_transpose(
+    fun: Callable[..., Any], *primals: Any, reduce_axes: Sequence[Hashable] = ()
+) -> Callable[..., Any]:
+    """The transpose of the linear `fun`. Only the shapes and dtypes of `primals` are used."""
+    if reduce_axes:
+        raise NotImplementedError("reduce_axes")
+    leaves, in_tree = tree_flatten(primals)
+    avals, flat = list(map(abstractify, leaves)), _Flat(fun, in_tree)
+    everything = iter(lambda: True, None)
+    rest = partial_eval_flat(flat, avals, everything)  # type: ignore[arg-type]
+    kinds = {aval.kind for aval in avals + rest.jaxpr.out_avals}
+    if not (kinds <= {"f", "c", "0"} or kinds <= {"i", "u"}):
+        raise TypeError(
+            at_user_line(
+                "linear_transpose only supports [float or complex] -> [float or complex], and "
+                f"integer -> integer functions, but got {avals} -> {rest.jaxpr.out_avals}."
+            )
+        )
+
+    @api_boundary
+    def transposed(residuals: Sequence[Any], cotangent: Any) -> Any:
+        given, tree = flatten_arrays(cotangent)
+        if tree != flat.out_tree:
+            raise TypeError(
+                at_user_line(
+                    f"cotangent tree does not match function output, expected {flat.out_tree} but got {tree}"
+                )
+            )
+        if not all(x.aval.matches(aval) for x, aval in zip(given, rest.jaxpr.out_avals)):
+            raise TypeError(
+                at_user_line(
+                    f"cotangent type does not match function output, expected {rest.jaxpr.out_avals} but got {[x.aval for x in given]}"
+                )
+            )
+        pulled = backward_pass(rest.jaxpr, [*residuals, *map(UndefinedPrimal, avals)], given)
+        return in_tree.unflatten(map(instantiate_zeros, pulled))
+
+    return Partial(transposed, rest.residuals)

@@ -1,0 +1,122 @@
+"""Looking at a function without running it: `make_jaxpr` and `eval_shape`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from wengert._impl.api.arguments import StaticSplit, as_indices, check_callable
+from wengert._impl.api.differentiation import abstractify
+from wengert._impl.base import dtypes
+from wengert._impl.base.source import api_boundary, function_name
+from wengert._impl.control.bodies import flatten_results
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.jaxpr import ClosedJaxpr, close_over
+from wengert._impl.core.staging import stage
+from wengert._impl.core.trace import named_axis
+
+
+class ShapeDtypeStruct:
+    """The shape and dtype of an array, with no data."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: Any,
+        named_shape: dict[Hashable, int] | None = None,
+        *,
+        sharding: Any = None,
+        weak_type: bool = False,
+    ) -> None:
+        if dtype is None:
+            raise ValueError("ShapeDtypeStruct: dtype must be specified.")
+        self.shape, self.dtype = tuple(shape), dtypes.as_dtype(dtype)
+        self.named_shape, self.sharding, self.weak_type = (
+            dict(named_shape or {}),
+            sharding,
+            weak_type,
+        )
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return ShapedArray(self.shape, self.dtype).size
+
+    def update(self, **changes: Any) -> ShapeDtypeStruct:
+        """A copy with some fields changed."""
+        return ShapeDtypeStruct(**vars(self) | changes)
+
+    def __len__(self) -> int:
+        return len(ShapedArray(self.shape, self.dtype))
+
+    def _key(self) -> tuple[Any, ...]:
+        return (
+            self.shape,
+            self.dtype,
+            frozenset(self.named_shape.items()),
+            self.sharding,
+            self.weak_type,
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ShapeDtypeStruct) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        optional = {name: getattr(self, name) for name in ("named_shape", "sharding", "weak_type")}
+        given = "".join(f", {name}={value}" for name, value in optional.items() if value)
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype.name}{given})"
+
+
+def describe(aval: ShapedArray) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+
+
+def make_jaxpr(
+    fun: Callable[..., Any],
+    static_argnums: int | Sequence[int] = (),
+    axis_env: Sequence[tuple[Hashable, int]] | None = None,
+    return_shape: bool = False,
+) -> Callable[..., Any]:
+    """A function that gives the jaxpr of `fun` for example arguments.
+
+    `axis_env` binds (name, size) pairs for collectives. `return_shape` adds the results' types.
+    """
+    check_callable(fun)
+    numbers = as_indices(static_argnums)
+
+    @functools.wraps(fun, updated=())
+    @api_boundary
+    def traced(*args: Any, **kwargs: Any) -> ClosedJaxpr | tuple[ClosedJaxpr, Any]:
+        split, trees = StaticSplit(fun, numbers, (), args, kwargs), []
+        description = f"the function {function_name(fun)} for make_jaxpr"
+
+        def flat(*leaves: Any) -> list[Any]:
+            results, tree = flatten_results(split.call(*split.tree.unflatten(leaves)), description)
+            trees.append(tree)
+            return results
+
+        with ExitStack() as axes:
+            for name, size in axis_env or ():
+                axes.enter_context(named_axis(name, size))
+            closed = close_over(*stage(flat, split.converted(abstractify), description))
+        return (
+            (closed, trees[0].unflatten(map(describe, closed.out_avals)))
+            if return_shape
+            else closed
+        )
+
+    return traced
+
+
+@api_boundary
+def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The shapes and dtypes of what `fun` would return, with no arithmetic done."""
+    return make_jaxpr(fun, return_shape=True)(*args, **kwargs)[1]

@@ -1,0 +1,148 @@
+"""Whole Jacobians and Hessians, as one batched JVP or VJP."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.api.arguments import as_indices, check_callable, flatten_arrays
+from wengert._impl.api.differentiation import (
+    check_dtypes,
+    check_reverse_inputs,
+    check_reverse_outputs,
+    choose_arguments,
+    jvp,
+    vjp,
+)
+from wengert._impl.api.vmap import vmap
+from wengert._impl.base.source import api_boundary
+from wengert._impl.base.tree import tree_flatten
+from wengert._impl.core.avals import ShapedArray, shaped
+from wengert._impl.ops import shape
+from wengert._impl.ops.broadcasting import broadcasted_iota
+from wengert._impl.ops.convert import convert
+from wengert._impl.ops.elementwise import add, eq
+from wengert._impl.ops.slicing import slice_in_dim
+from wengert._impl.transforms.tangents import Zero, instantiate_zeros
+
+
+def _starts(avals: Sequence[ShapedArray]) -> list[int]:
+    """Where each array begins among the elements of all, and then where the last ends."""
+    return [0, *accumulate(aval.size for aval in avals)]
+
+
+def _unit_vectors(avals: Sequence[ShapedArray]) -> list[Any]:
+    """The standard basis of all the arrays together, stacked along a new first axis of each."""
+    *starts, total = _starts(avals)
+    basis = []
+    for aval, start in zip(avals, starts):
+        rows, columns = (broadcasted_iota(np.int32, (total, aval.size), axis) for axis in (0, 1))
+        ones = eq(rows, add(columns, np.int32(start)) if start else columns)
+        basis.append(shape.reshape(convert(ones, aval.dtype), (total, *aval.shape)))
+    return basis
+
+
+def _blocks(x: Any, axis: int, avals: Sequence[ShapedArray]) -> list[Any]:
+    """Cut an axis that runs over the basis into one piece for each array, in that array's shape."""
+    starts, pieces = _starts(avals), []
+    for aval, start, stop in zip(avals, starts, starts[1:]):
+        sizes = (*x.shape[:axis], *aval.shape, *x.shape[axis + 1 :])
+        if x.aval.kind == "0":
+            pieces.append(instantiate_zeros(Zero(shaped(sizes, x.dtype))))
+        else:
+            pieces.append(shape.reshape(slice_in_dim(x, start, stop, axis=axis), sizes))
+    return pieces
+
+
+def _unwrap(per_argument: Sequence[Any], argnums: Any) -> Any:
+    return tuple(per_argument) if isinstance(argnums, Sequence) else per_argument[0]
+
+
+def jacfwd(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Callable[..., Any]:
+    """A function that gives the Jacobian of `fun`, one column for each input element.
+
+    The result has the tree structure of the output, with that of the input at each leaf.
+    """
+    check_callable(fun)
+    as_indices(argnums)
+
+    @functools.wraps(fun, updated=())
+    @api_boundary
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        restricted, chosen = choose_arguments(fun, argnums, args, kwargs)
+        cure = "For a holomorphic function pass holomorphic=True; otherwise use `jvp`."
+        check_dtypes("jacfwd", "inputs", chosen, "f", holomorphic, cure)
+        leaves, in_tree = flatten_arrays(chosen)
+        avals = [x.aval for x in leaves]
+
+        def column(*tangents: Any) -> tuple[Any, ...]:
+            return jvp(restricted, chosen, in_tree.unflatten(tangents), has_aux)
+
+        out_axes = (None, -1, None) if has_aux else (None, -1)
+        value, columns, *aux = vmap(column, 0, out_axes, axis_size=_starts(avals)[-1])(
+            *_unit_vectors(avals)
+        )
+        check_dtypes("jacfwd", "outputs", value, "biufck0", holomorphic, "")
+        outputs, out_tree = tree_flatten(columns)
+        result = out_tree.unflatten(
+            [_unwrap(in_tree.unflatten(_blocks(x, x.ndim - 1, avals)), argnums) for x in outputs]
+        )
+        return (result, aux[0]) if has_aux else result
+
+    return jacobian
+
+
+def jacrev(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[..., Any]:
+    """A function that gives the Jacobian of `fun`, one row for each output element.
+
+    The result has the tree structure of the output, with that of the input at each leaf.
+    """
+    check_callable(fun)
+    as_indices(argnums)
+
+    @functools.wraps(fun, updated=())
+    @api_boundary
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        restricted, chosen = choose_arguments(fun, argnums, args, kwargs)
+        check_reverse_inputs("jacrev", chosen, holomorphic, allow_int)
+        value, pull_back, *aux = vjp(restricted, *chosen, has_aux=has_aux)
+        check_reverse_outputs("jacrev", value, holomorphic)
+        leaves, out_tree = tree_flatten(value)
+        avals = [x.aval for x in leaves]
+
+        def row(*cotangents: Any) -> Any:
+            return _unwrap(pull_back(out_tree.unflatten(cotangents)), argnums)
+
+        rows, in_tree = tree_flatten(vmap(row, axis_size=_starts(avals)[-1])(*_unit_vectors(avals)))
+        blocks = [_blocks(x, 0, avals) for x in rows]
+        result = out_tree.unflatten(
+            [in_tree.unflatten([pieces[i] for pieces in blocks]) for i in range(len(avals))]
+        )
+        return (result, aux[0]) if has_aux else result
+
+    return jacobian
+
+
+def hessian(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+) -> Callable[..., Any]:
+    """A function that gives the second derivatives of `fun`, by forward mode over reverse mode."""
+    return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

@@ -1,0 +1,149 @@
+"""`jit`: tracing a function once for each signature, and running it as native code."""
+
+from __future__ import annotations
+
+import functools
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from wengert._impl.api.arguments import StaticSplit, check_callable, resolve_selection
+from wengert._impl.api.fast_path import FastPath, make_fast_path
+from wengert._impl.base import config
+from wengert._impl.base.config import trace_context
+from wengert._impl.base.source import function_name, hide_library_frames
+from wengert._impl.base.tree import treedef_children
+from wengert._impl.control.bodies import Body, forget_bodies, trace_body
+from wengert._impl.control.call import jit_p
+from wengert._impl.core.array import as_array
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.eager import EAGER, is_checking_floats
+from wengert._impl.core.trace import state
+from wengert._impl.runtime.executable import executable_for
+
+_FAST_PATHS = 4  # signatures of one function that are tried before the general path
+
+living_functions: weakref.WeakSet[Jitted] = weakref.WeakSet()
+
+
+class Jitted:
+    """A function that `jit` has wrapped."""
+
+    def __init__(self, fun: Callable[..., Any], options: dict[str, Any]) -> None:
+        check_callable(fun)
+        functools.update_wrapper(self, fun, updated=())
+        self._fun, self._options = fun, options
+        self._static = resolve_selection(
+            fun, options["static_argnums"], options["static_argnames"], "static"
+        )
+        self._donated = resolve_selection(
+            fun, options["donate_argnums"], options["donate_argnames"], "donate"
+        )
+        if any(set(static) & set(donated) for static, donated in zip(self._static, self._donated)):
+            raise ValueError(
+                f"An argument can't be both static {self._static} and donated {self._donated}."
+            )
+        self._fast_paths: tuple[FastPath, ...] = ()
+        self._paths_by_signature: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = (
+            weakref.WeakKeyDictionary()
+        )
+        living_functions.add(self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if state.trace is EAGER:
+                context = trace_context()
+                for repeat in self._fast_paths:
+                    result = repeat(context, args, kwargs)
+                    if result is not None:
+                        return result[0]
+            return self._call(args, kwargs)
+        except Exception as error:
+            hide_library_frames(error)
+            raise
+
+    def _split(self, args: Sequence[Any], kwargs: dict[str, Any]) -> StaticSplit:
+        return StaticSplit(self._fun, *self._static, args, kwargs)
+
+    def _trace(self, split: StaticSplit, avals: Sequence[ShapedArray]) -> Body:
+        return trace_body(split.call, split.tree, avals, "jit", self._fun, ("jit", split.key()))
+
+    def _donated_leaves(self, split: StaticSplit) -> tuple[int, ...]:
+        numbers, names = self._donated
+        if not numbers and not names:
+            return ()
+        args, kwargs = treedef_children(split.tree)
+        count = len(split.positions) + len(split.static_args)
+        flags = [i in numbers or i - count in numbers for i in split.positions]
+        flags += [name in names for name in sorted(kwargs.unflatten(range(kwargs.num_leaves)))]
+        trees = [*treedef_children(args), *treedef_children(kwargs)]
+        by_leaf = [flag for flag, tree in zip(flags, trees) for _ in range(tree.num_leaves)]
+        return tuple(i for i, flag in enumerate(by_leaf) if flag)
+
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if config.disable_jit.value:
+            return self._fun(*args, **kwargs)
+        split = self._split(args, kwargs)
+        arrays = split.converted(as_array)
+        jaxpr, consts, out_tree = self._trace(split, [x.aval for x in arrays])
+        if state.trace is not EAGER or consts:
+            if self._options["inline"]:
+                return out_tree.unflatten(jaxpr(*consts, *arrays))
+            return out_tree.unflatten(
+                jit_p.bind(*consts, *arrays, jaxpr=jaxpr, name=function_name(self._fun))
+            )
+        executable = executable_for(jaxpr, self._donated_leaves(split))
+        results = out_tree.unflatten(executable.run(arrays))
+        if not is_checking_floats():
+            self._remember(split, executable, out_tree)
+        return results
+
+    def _remember(self, split: StaticSplit, executable: Any, out_tree: Any) -> None:
+        """Give a signature a fast path from its second call on: many are only called once."""
+        paths = self._paths_by_signature.setdefault(executable, {})
+        kinds = tuple(map(type, split.leaves))
+        if kinds in paths:
+            path = paths[kinds] = paths[kinds] or make_fast_path(
+                split, trace_context(), executable, out_tree
+            )
+            others = [other for other in self._fast_paths if other is not path]
+            self._fast_paths = (path, *others[: _FAST_PATHS - 1])
+        else:
+            paths[kinds] = None
+
+    def clear_cache(self) -> None:
+        """Forget this function's traces and compiled code."""
+        self._fast_paths = ()
+        self._paths_by_signature.clear()
+        forget_bodies(self._fun)
+
+    def _cache_size(self) -> int:
+        return len(self._paths_by_signature)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Jitted, (self._fun, self._options)
+
+    def __repr__(self) -> str:
+        return f"<jit of {self._fun!r}>"
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    *,
+    static_argnums: int | Sequence[int] | None = None,
+    static_argnames: str | Sequence[str] | None = None,
+    donate_argnums: int | Sequence[int] | None = None,
+    donate_argnames: str | Sequence[str] | None = None,
+    inline: bool = False,
+) -> Any:
+    """Compile `fun` to native code, once for each combination of argument types and static values.
+
+    A donated argument's memory may be reused for the results, and the argument is deleted. With
+    `inline`, an enclosing trace sees the function's operations in place of a call.
+    """
+    options = {name: value for name, value in locals().items() if name != "fun"}
+    return functools.partial(jit, **options) if fun is None else Jitted(fun, options)

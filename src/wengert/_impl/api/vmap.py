@@ -1,0 +1,167 @@
+"""`vmap`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from wengert._impl.api.arguments import argument_names, check_callable
+from wengert._impl.base.source import api_boundary, at_user_line, function_name
+from wengert._impl.base.tree import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves
+from wengert._impl.control.bodies import leaf_paths
+from wengert._impl.core.array import aval_of, is_array_like
+from wengert._impl.core.leaks import check_no_leaks
+from wengert._impl.core.trace import named_axis
+from wengert._impl.transforms.batching import BatchAxis, BatchTrace, place_batch
+
+
+def axes_by_leaf(name: str, tree: PyTreeDef, axes: Any) -> list[Any]:
+    """One entry of the prefix tree `axes` for each leaf of `tree`."""
+    if axes is None or type(axes) is int:
+        return [axes] * tree.num_leaves
+    try:
+        return broadcast_prefix(axes, tree.unflatten([0] * tree.num_leaves), lambda x: x is None)
+    except ValueError as error:
+        raise ValueError(
+            at_user_line(
+                f"{name} specification must be a tree prefix of the corresponding value, got "
+                f"specification {axes} for value tree {tree}. {error}"
+            )
+        ) from None
+
+
+def mapped_size(
+    name: str,
+    names: Callable[[], list[str]],
+    leaves: Sequence[Any],
+    axes: Sequence[Any],
+    given: int | None,
+) -> int:
+    """The size that the mapped axes share, or an error that says which of them differ."""
+    sizes = {}
+    for i, (x, axis) in enumerate(zip(leaves, axes)):
+        if axis is None:
+            continue
+        shape = aval_of(x).shape
+        if not -len(shape) <= axis < len(shape):
+            raise ValueError(
+                at_user_line(
+                    f"{name} was requested to map its argument {names()[i]} along axis {axis}, which "
+                    f"implies that its rank should be at least {axis + 1 if axis >= 0 else -axis}, "
+                    f"but is only {len(shape)} (its shape is {shape}). Use None in in_axes for it."
+                )
+            )
+        sizes[i] = shape[axis]
+    distinct = Counter([*sizes.values(), *([] if given is None else [given])])
+    if not distinct:
+        raise ValueError(
+            at_user_line(
+                f"{name} must have at least one non-None value in in_axes, or an axis_size."
+            )
+        )
+    if len(distinct) > 1:
+        listed = [f"  * axis_size is {given}"] if given is not None else []
+        listed += [
+            f"  * axis {axes[i]} of argument {names()[i]}, of type {aval_of(leaves[i]).str_short()}, has size {size}"
+            for i, size in sizes.items()
+        ]
+        raise ValueError(
+            at_user_line(
+                f"{name} got inconsistent sizes for array axes to be mapped:\n"
+                + "\n".join(listed)
+                + "\nMake them equal, or use None in in_axes for an argument that is not mapped."
+            )
+        )
+    return next(iter(distinct))
+
+
+def vmap(
+    fun: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    axis_name: Hashable = None,
+    axis_size: int | None = None,
+    spmd_axis_name: Any = None,
+) -> Callable[..., Any]:
+    """A function that maps `fun` over an axis of its arguments, with no Python loop.
+
+    `in_axes` and `out_axes` are tree prefixes of ints, or None for what is not mapped. Keyword
+    arguments are mapped over axis 0. Collectives refer to the axis by `axis_name`.
+    """
+    check_callable(fun)
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+    if not (in_axes is None or type(in_axes) in (int, tuple)):
+        raise TypeError(
+            at_user_line(
+                "vmap in_axes must be an int, None, or a tuple of entries corresponding to the "
+                f"positional arguments passed to the function, but got {in_axes}."
+            )
+        )
+    for option, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
+        if not all(type(axis) is int for axis in tree_leaves(axes)):
+            raise TypeError(
+                at_user_line(
+                    f"vmap {option} must be an int, None, or (nested) container with those types as leaves, but got {axes}."
+                )
+            )
+    if spmd_axis_name is not None and type(spmd_axis_name) is not tuple:
+        spmd_axis_name = (spmd_axis_name,)
+
+    @functools.wraps(fun, updated=())
+    @api_boundary
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        if type(in_axes) is tuple and len(in_axes) != len(args):
+            raise ValueError(
+                at_user_line(
+                    "vmap in_axes must be an int, None, or a tuple of entries corresponding to the "
+                    f"positional arguments passed to the function, but got len(in_axes)={len(in_axes)}, "
+                    f"len(args)={len(args)}."
+                )
+            )
+        leaves, tree = tree_flatten((args, kwargs))
+        axes = axes_by_leaf("vmap in_axes", tree, 0 if in_axes == 0 else (in_axes, 0))
+        given = None if axis_size is None else operator.index(axis_size)
+        size = mapped_size("vmap", lambda: argument_names(fun, tree), leaves, axes, given)
+        with (
+            named_axis(axis_name, size),
+            BatchTrace(BatchAxis(axis_name, size, spmd_axis_name)) as trace,
+        ):
+            elements = [
+                x if axis is None else trace.join(x, axis % x.ndim) for x, axis in zip(leaves, axes)
+            ]
+            args, kwargs = tree.unflatten(elements)
+            results, out_tree = tree_flatten(fun(*args, **kwargs))
+            pairs = list(map(trace.split, results))
+        del elements, args, kwargs, results
+        check_no_leaks(trace, pairs)
+        wanted = axes_by_leaf("vmap out_axes", out_tree, out_axes)
+        stacked = [_stack(fun, out_tree, i, *pairs[i], size, axis) for i, axis in enumerate(wanted)]
+        return out_tree.unflatten(stacked)
+
+    return mapped
+
+
+def _stack(
+    fun: Any, tree: PyTreeDef, leaf: int, x: Any, axis: int | None, size: int, wanted: int | None
+) -> Any:
+    if wanted is None and axis is None:
+        return x
+    if not is_array_like(x):
+        error, problem = TypeError, f"has type {type(x)}, which is not a valid JAX type"
+    elif wanted is None:
+        error, problem = ValueError, "has a mapped axis, but its out_axes entry is None"  # type: ignore[assignment]
+    elif not -(rank := aval_of(x).ndim + (axis is None)) <= wanted < rank:
+        error, problem = (
+            ValueError,
+            f"has rank {rank} once mapped, so out_axes {wanted} is out of bounds",
+        )  # type: ignore[assignment]
+    else:
+        return place_batch(x, axis, size, wanted)
+    raise error(
+        at_user_line(
+            f"Under vmap, output{leaf_paths(tree)[leaf]} of {function_name(fun)} {problem}."
+        )
+    )

@@ -1,0 +1,163 @@
+"""Turning users' functions into jaxprs, and what the primitives that hold them have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from wengert._impl.base.config import trace_context
+from wengert._impl.base.lists import either
+from wengert._impl.base.source import at_user_line, function_name
+from wengert._impl.base.tree import PyTreeDef, keystr, tree_flatten, tree_flatten_with_path
+from wengert._impl.core import hooks
+from wengert._impl.core.array import as_array, is_array_like
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.eager import may_compile, single_equation
+from wengert._impl.core.effects import NO_EFFECTS, Effects
+from wengert._impl.core.jaxpr import Jaxpr, Var
+from wengert._impl.core.primitive import Primitive, builtin
+from wengert._impl.core.staging import stage_closed, stage_open
+from wengert._impl.core.trace import state
+from wengert._impl.ops.elementwise import convert_element_type_p
+
+
+class Body(NamedTuple):
+    """A traced function. Its jaxpr takes the tracers that it closed over, then its arguments."""
+
+    jaxpr: Jaxpr
+    consts: list[Any]
+    out_tree: PyTreeDef
+
+
+_bodies: WeakKeyDictionary[Any, dict[Hashable, Body]] = WeakKeyDictionary()
+_BODIES_PER_FUNCTION = 2048
+
+
+def flatten_results(results: Any, description: str) -> tuple[list[Any], PyTreeDef]:
+    """The leaves of what a user's function returned, as arrays."""
+    leaves, tree = tree_flatten(results)
+    try:
+        return list(map(as_array, leaves)), tree
+    except TypeError:
+        path, leaf = next(x for x in tree_flatten_with_path(results)[0] if not is_array_like(x[1]))
+        raise TypeError(
+            at_user_line(
+                f"{description} returned a value of type {type(leaf)} at output{keystr(path)}, "
+                "which is not a valid JAX type. Return arrays, numbers or pytrees of them."
+            )
+        ) from None
+
+
+def trace_body(
+    function: Callable[..., Any],
+    in_tree: PyTreeDef,
+    avals: Sequence[ShapedArray],
+    purpose: str,
+    owner: Any = None,
+    variant: Hashable = None,
+) -> Body:
+    """Trace `function(*arguments)`, once for each signature.
+
+    A wrapper names the user's function as `owner`, and what else determines it as `variant`.
+    """
+    owner = function if owner is None else owner
+    key = (variant, in_tree, tuple(avals), trace_context(), state.axis_sizes)
+    try:
+        known = _bodies.setdefault(owner, {})
+        body = known.get(key)
+    except TypeError:  # the function or a tree's metadata can't be hashed or weakly referenced
+        known, body, key = {}, None, None  # type: ignore[assignment]
+    if body is None:
+        description, trees = f"the function {function_name(owner)} for {purpose}", []
+
+        def flat(*leaves: Any) -> list[Any]:
+            results, tree = flatten_results(function(*in_tree.unflatten(leaves)), description)
+            trees.append(tree)
+            return results
+
+        body = Body(*stage_open(flat, avals, description), trees[0])
+        if not body.consts:
+            if len(known) >= _BODIES_PER_FUNCTION:
+                known.clear()
+            known[key] = body
+    return body
+
+
+def forget_bodies(owner: Any = None) -> None:
+    """Drop the traces of one function, or of all."""
+    if owner is None:
+        _bodies.clear()
+    elif owner in _bodies:
+        del _bodies[owner]
+
+
+def share_consts(bodies: Sequence[Body]) -> tuple[list[Jaxpr], list[Any]]:
+    """Make several bodies take the same leading inputs: all that any of them closed over."""
+    consts = list({id(x): x for body in bodies for x in body.consts}.values())
+    jaxprs = []
+    for jaxpr, own, _ in bodies:
+        variables = {id(x): var for x, var in zip(own, jaxpr.invars)}
+        leading = [variables.get(id(x)) or Var(x.aval) for x in consts]
+        jaxprs.append(jaxpr.replace(invars=leading + jaxpr.invars[len(own) :]) if consts else jaxpr)
+    return jaxprs, consts
+
+
+def cast_like(x: Any, aval: ShapedArray) -> Any:
+    """`x` with the dtype and weakness of `aval`."""
+    if x.dtype == aval.dtype and x.weak_type == aval.weak_type:
+        return x
+    return convert_element_type_p.bind(x, new_dtype=aval.dtype, weak_type=aval.weak_type)
+
+
+def cast_outputs(jaxpr: Jaxpr, avals: Sequence[ShapedArray]) -> Jaxpr:
+    """`jaxpr`, with its leading outputs given the dtypes of `avals`."""
+    if all(atom.aval.dtype == aval.dtype for atom, aval in zip(jaxpr.outvars, avals)):
+        return jaxpr
+
+    def cast(*args: Any) -> list[Any]:
+        results = jaxpr(*args)
+        return [*map(cast_like, results, avals), *results[len(avals) :]]
+
+    return stage_closed(cast, jaxpr.in_avals)
+
+
+def leaf_paths(tree: PyTreeDef) -> list[str]:
+    return [
+        keystr(path)
+        for path, _ in tree_flatten_with_path(tree.unflatten(range(tree.num_leaves)))[0]
+    ]
+
+
+def fixed_point(flags: Sequence[bool], step: Callable[[list[bool]], Sequence[bool]]) -> list[bool]:
+    """The least set of flags that includes `flags` and all that `step` makes of it."""
+    current = list(flags)
+    while (grown := either(current, step(current))) != current:
+        current = grown
+    return current
+
+
+def higher_order(name: str, shape_rule: Callable[..., Any], **rules: Any) -> Primitive:
+    """A primitive whose parameters hold jaxprs, and whose effects are theirs."""
+    return builtin(name, shape_rule, multiple_results=True, effects_rule=_inner_effects, **rules)
+
+
+def _inner_effects(*avals: ShapedArray, **params: Any) -> Effects:
+    values = [x for value in params.values() for x in (value if type(value) is tuple else (value,))]
+    return NO_EFFECTS.union(*(x.effects for x in values if isinstance(x, Jaxpr)))
+
+
+def compile_or(primitive: Primitive, key: str, interpret: Callable[..., Any]) -> Callable[..., Any]:
+    """An eager rule that runs native code where it may. `params[key]` is a jaxpr to cache it on."""
+
+    def rule(*args: Any, **params: Any) -> Any:
+        if not may_compile():
+            return interpret(*args, **params)
+        avals = tuple(x.aval for x in args)
+        others = tuple(item for item in params.items() if item[0] != key)
+        jaxpr = params[key].memoize(
+            (primitive, avals, others), lambda: single_equation(primitive, avals, params)
+        )
+        return hooks.run_compiled(jaxpr, args)
+
+    return rule

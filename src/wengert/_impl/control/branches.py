@@ -1,0 +1,122 @@
+"""`cond` and `switch`, as users call them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.base import config
+from wengert._impl.base.source import api_boundary, at_user_line
+from wengert._impl.base.tree import tree_flatten
+from wengert._impl.control.bodies import Body, leaf_paths, share_consts, trace_body
+from wengert._impl.control.cond import cond_p
+from wengert._impl.core.array import as_array, from_numpy, is_array_like
+from wengert._impl.core.trace import concrete_value
+from wengert._impl.ops import elementwise
+
+_ABSENT: Any = object()
+
+
+def _operands(operands: tuple[Any, ...], operand: Any) -> tuple[Any, ...]:
+    if operand is _ABSENT:
+        return operands
+    if operands:
+        raise TypeError("with the `operand` keyword, no positional operands can be passed")
+    return (operand,)
+
+
+def _check_agreement(kind: str, names: Sequence[str], bodies: Sequence[Body]) -> None:
+    first = bodies[0]
+    for name, body in zip(names[1:], bodies[1:]):
+        if body.out_tree != first.out_tree:
+            raise TypeError(
+                at_user_line(
+                    f"{kind} branch outputs must have the same pytree structure, but {names[0]} "
+                    f"returns {first.out_tree} and {name} returns {body.out_tree}."
+                )
+            )
+        for i, (x, y) in enumerate(zip(first.jaxpr.out_avals, body.jaxpr.out_avals)):
+            if not x.matches(y):
+                raise TypeError(
+                    at_user_line(
+                        f"{kind} branches must have equal output types, but at "
+                        f"output{leaf_paths(first.out_tree)[i]}, {names[0]} gives {x.str_short()} "
+                        f"and {name} gives {y.str_short()}. Cast or broadcast one of them."
+                    )
+                )
+
+
+def _choose(
+    kind: str,
+    index: Any,
+    branches: Sequence[Callable[..., Any]],
+    names: Sequence[str],
+    operands: Any,
+) -> Any:
+    if not all(map(callable, branches)):
+        raise TypeError(at_user_line(f"lax.{kind}: {' and '.join(names)} must be callable."))
+    if config.disable_jit.value and (known := concrete_value(index)) is not None:
+        return branches[int(known)](*operands)
+    leaves, tree = tree_flatten(operands)
+    leaves = list(map(as_array, leaves))
+    bodies = [trace_body(branch, tree, [x.aval for x in leaves], kind) for branch in branches]
+    _check_agreement(kind, names, bodies)
+    jaxprs, consts = share_consts(bodies)
+    return bodies[0].out_tree.unflatten(
+        cond_p.bind(index, *consts, *leaves, branches=tuple(jaxprs))
+    )
+
+
+@api_boundary
+def switch(
+    index: Any, branches: Sequence[Callable[..., Any]], *operands: Any, operand: Any = _ABSENT
+) -> Any:
+    """Apply `branches[index]` to the operands. The index may be traced, and is clamped."""
+    operands, branches, index = _operands(operands, operand), tuple(branches), as_array(index)
+    if index.ndim:
+        raise TypeError(at_user_line(f"Branch index must be scalar, got shape {index.shape}."))
+    if index.aval.kind not in "iu":
+        raise TypeError(at_user_line(f"Index type must be an integer, got {index.dtype}."))
+    if not branches:
+        raise ValueError(at_user_line("Empty branch sequence"))
+    if len(branches) == 1:
+        return branches[0](*operands)
+    last = min(len(branches) - 1, np.iinfo(index.dtype).max)
+    index = elementwise.max(index, from_numpy(0, index.dtype))
+    index = elementwise.min(index, from_numpy(last, index.dtype))
+    names = [f"branch {i}" for i in range(len(branches))]
+    return _choose(
+        "switch", elementwise.convert_element_type(index, np.int32), branches, names, operands
+    )
+
+
+@api_boundary
+def cond(pred: Any, true_fun: Any, false_fun: Any, *operands: Any, operand: Any = _ABSENT) -> Any:
+    """Apply `true_fun` or `false_fun` to the operands, by a scalar that may be traced.
+
+    The old form `cond(pred, true_operand, true_fun, false_operand, false_fun)` works too.
+    """
+    if (
+        len(operands) == 2
+        and callable(false_fun)
+        and callable(operands[1])
+        and not callable(true_fun)
+    ):
+        on_true, on_false = false_fun, operands[1]
+        return cond(pred, lambda x, _: on_true(x), lambda _, y: on_false(y), true_fun, operands[0])
+    if not is_array_like(pred) or (pred := as_array(pred)).aval.kind not in "biuf":
+        raise TypeError(at_user_line(f"Pred must be a boolean or a real number, got {pred!r}."))
+    if pred.ndim:
+        raise TypeError(at_user_line(f"Pred must be a scalar, got shape {pred.shape}."))
+    index = elementwise.convert_element_type(
+        elementwise.convert_element_type(pred, np.bool_), np.int32
+    )
+    return _choose(
+        "cond",
+        index,
+        (false_fun, true_fun),
+        ("false_fun", "true_fun"),
+        _operands(operands, operand),
+    )

@@ -1,0 +1,261 @@
+"""Calls of functions that have a custom derivative: what `custom_jvp` and `custom_vjp` share.
+
+Differentiation that meets the call itself runs the rule as plain Python. Any other trace sees a
+primitive that holds the function's jaxpr and the rule, which is traced only if it is needed.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from wengert._impl.base.lists import merge, split_list, where, where_not
+from wengert._impl.base.source import at_user_line, function_name
+from wengert._impl.base.tree import PyTreeDef, tree_flatten
+from wengert._impl.control.bodies import flatten_results, higher_order, leaf_paths
+from wengert._impl.core.array import as_array
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.jaxpr import Jaxpr
+from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.staging import stage, stage_open
+from wengert._impl.core.trace import state
+from wengert._impl.transforms.batching import BatchAxis, batch_flat, batch_jaxpr, place_batch
+from wengert._impl.transforms.jvp import nonzero_flags, pad_with_zeros
+from wengert._impl.transforms.tangents import SymbolicZero, Zero
+
+Pair = tuple[list[Any], list[Any]]
+
+
+class CustomDerivativeError(Exception):
+    """A function with a custom derivative was differentiated with respect to its closure."""
+
+
+class Closure:
+    """The tracers that a function closed over when it was staged, and what stands for them now."""
+
+    def __init__(self, tracers: Sequence[Any] = (), values: Sequence[Any] = ()) -> None:
+        self.tracers, self.values = tracers, values
+
+    def call(self, function: Callable[..., Sequence[Any]], *args: Any) -> Sequence[Any]:
+        """Call a function of flat arrays that may refer to those tracers."""
+        if not self.tracers:
+            return function(*args)
+
+        def substituted(*inputs: Any) -> Sequence[Any]:
+            trace: Any = state.trace
+            trace.stand_ins = {id(old): new.atom for old, new in zip(self.tracers, inputs)}
+            return function(*inputs[len(self.tracers) :])
+
+        operands = [*self.values, *args]
+        jaxpr, consts = stage(substituted, [x.aval for x in operands], "a custom derivative rule")
+        return jaxpr(*consts, *operands)
+
+
+class Rule:
+    """A flat JVP rule, as the parameter of an equation."""
+
+    def __init__(self, name: str, apply: Callable[[Sequence[Any], Sequence[Any]], Pair]) -> None:
+        self.name, self.apply = name, apply
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class CustomCall:
+    """One call, with its arguments flattened. Subclasses say how it is differentiated."""
+
+    primitive: Primitive
+
+    def __init__(
+        self, fun: Callable[..., Any], args: Sequence[Any], static: Sequence[bool]
+    ) -> None:
+        self.fun, self.name, self.is_static = fun, function_name(fun), static
+        self.static_args = where(args, static)
+        self.in_tree = tree_flatten(tuple(where_not(args, static)))[1]
+        self.out_tree: PyTreeDef | None = None
+        self.out_avals: list[ShapedArray] = []
+
+    def run(self, args: Sequence[Any]) -> Any:
+        leaves = list(map(as_array, tree_flatten(tuple(where_not(args, self.is_static)))[0]))
+        results = state.trace.process_custom_call(self, leaves)
+        assert self.out_tree is not None
+        return self.out_tree.unflatten(results)
+
+    def all_arguments(self, leaves: Sequence[Any]) -> list[Any]:
+        return merge(self.is_static, self.static_args, self.in_tree.unflatten(leaves))
+
+    def function(self, *leaves: Any) -> list[Any]:
+        return self.accept(self.fun(*self.all_arguments(leaves)), f"the function {self.name}")
+
+    def accept(self, results: Any, producer: str) -> list[Any]:
+        """Flatten the results of the function or of its rule, which must agree with each other."""
+        leaves, tree = flatten_results(results, producer)
+        if self.out_tree is None:
+            self.out_tree, self.out_avals = tree, [x.aval for x in leaves]
+        if tree != self.out_tree:
+            raise TypeError(
+                at_user_line(
+                    f"{producer} must produce a primal output with the same container (pytree) "
+                    f"structure as {self.name}, but gave {tree} in place of {self.out_tree}."
+                )
+            )
+        for i, (x, aval) in enumerate(zip(leaves, self.out_avals)):
+            if not x.aval.matches(aval):
+                raise TypeError(
+                    at_user_line(
+                        f"{producer} must produce a primal output with the same shapes and dtypes "
+                        f"as {self.name}, but at output{leaf_paths(tree)[i]} it gave "
+                        f"{x.aval.str_short()} in place of {aval.str_short()}."
+                    )
+                )
+        return leaves
+
+    def jvp(
+        self, primals: Sequence[Any], tangents: Sequence[Any], closure: Closure | None = None
+    ) -> Pair:
+        raise NotImplementedError
+
+    def bind_staged(self, args: Sequence[Any]) -> list[Any]:
+        jaxpr, consts = stage_open(
+            self.function, [x.aval for x in args], f"the function {self.name}"
+        )
+        count = len(consts)
+
+        def apply(primals: Sequence[Any], tangents: Sequence[Any]) -> Pair:
+            if any(nonzero_flags(tangents[:count])):
+                raise CustomDerivativeError(
+                    at_user_line(
+                        f"Detected differentiation of {self.name}, which has a custom derivative, "
+                        "with respect to a closed-over value. Pass that value as an argument."
+                    )
+                )
+            return self.jvp(primals[count:], tangents[count:], Closure(consts, primals[:count]))
+
+        return self.primitive.bind(*consts, *args, call_jaxpr=jaxpr, rule=Rule(self.name, apply))
+
+
+def on_nonzero_tangents(
+    apply: Callable[[Sequence[Any], Sequence[Any]], Pair],
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+) -> tuple[Callable[..., list[Any]], list[Any], list[bool]]:
+    """A JVP rule as a function of flat arrays, its operands, and which tangents it will return."""
+    nonzero, nonzero_out = nonzero_flags(tangents), []
+
+    def flat(*args: Any) -> list[Any]:
+        values, given = split_list(args, [len(nonzero)])
+        results, tangents_out = apply(values, pad_with_zeros(values, nonzero, given))
+        nonzero_out[:] = nonzero_flags(tangents_out)
+        return results + where(tangents_out, nonzero_out)
+
+    return flat, [*primals, *where(tangents, nonzero)], nonzero_out
+
+
+def _batched_rule(
+    rule: Rule, axis: BatchAxis, axes: Sequence[Any], batched: Sequence[bool]
+) -> Rule:
+    def apply(primals: Sequence[Any], tangents: Sequence[Any]) -> Pair:
+        flat, operands, nonzero = on_nonzero_tangents(rule.apply, primals, tangents)
+        outputs, positions = batch_flat(
+            flat, axis, operands, [*axes, *where(axes, nonzero_flags(tangents))]
+        )
+        wanted = [*batched, *where(batched, nonzero)]
+        if any(position is not None and not flag for position, flag in zip(positions, wanted)):
+            raise ValueError(
+                f"Under vmap, the rule of {rule.name} makes an output depend on the batch, "
+                "though the function itself does not."
+            )
+        aligned = [
+            place_batch(x, p, axis.size) if flag else x
+            for x, p, flag in zip(outputs, positions, wanted)
+        ]
+        results, tangents_out = split_list(aligned, [len(batched)])
+        return results, pad_with_zeros(results, nonzero, tangents_out)
+
+    return Rule(rule.name, apply)
+
+
+def custom_call_primitive(name: str) -> Primitive:
+    def batch(axis: BatchAxis, args: Any, axes: Any, *, call_jaxpr: Jaxpr, rule: Rule) -> Any:
+        batched = [False] * len(call_jaxpr.outvars)
+        if any(position is not None for position in axes) or axis.is_used_by(call_jaxpr):
+            # The rule may make any tangent depend on the batch, and a tangent has its primal's shape.
+            inexact = [aval.kind in "fc" for aval in call_jaxpr.out_avals]
+            call_jaxpr, batched = batch_jaxpr(call_jaxpr, axis, axes, inexact)
+        # With a named axis, the rule alone may hold a collective.
+        if axis.name is not None or any(position is not None for position in axes):
+            rule = _batched_rule(rule, axis, axes, batched)
+        results = primitive.bind(*args, call_jaxpr=call_jaxpr, rule=rule)
+        return results, [0 if flag else None for flag in batched]
+
+    def inline(*args: Any, call_jaxpr: Jaxpr, rule: Rule) -> list[Any]:
+        return call_jaxpr(*args)
+
+    primitive = higher_order(
+        name,
+        lambda *avals, call_jaxpr, rule: call_jaxpr.out_avals,
+        decomposition=inline,
+        eager_rule=inline,
+        axis_batch=batch,
+        jvp=lambda primals, tangents, *, call_jaxpr, rule: rule.apply(primals, tangents),
+        partial_eval=lambda trace, args, **params: inline(*args, **params),
+    )
+    return primitive
+
+
+def as_tangent(x: Any, primal: ShapedArray) -> Any:
+    """What a rule gave for the tangent of `primal`, as an array or a `Zero`."""
+    if x is None or primal.kind not in "fc" or isinstance(x, Zero | SymbolicZero):
+        return Zero(primal.to_tangent_aval())
+    x = as_array(x)
+    return Zero(primal.to_tangent_aval()) if x.aval.kind == "0" else x
+
+
+class CustomFunction:
+    """A function that is waiting for, or has, a custom derivative."""
+
+    def __init__(
+        self,
+        fun: Callable[..., Any],
+        nondiff_argnums: Sequence[int] = (),
+        nondiff_argnames: Sequence[str] = (),
+    ) -> None:
+        functools.update_wrapper(self, fun)
+        self.fun = fun
+        named = []
+        if nondiff_argnames:
+            parameters = list(inspect.signature(fun).parameters)
+            if unknown := set(nondiff_argnames) - set(parameters):
+                raise ValueError(f"{function_name(fun)} has no parameters {sorted(unknown)}")
+            named = [parameters.index(name) for name in nondiff_argnames]
+        self.nondiff_argnums = tuple(sorted({*nondiff_argnums, *named}))
+
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature | None:
+        try:
+            return inspect.signature(self.fun)
+        except (TypeError, ValueError):
+            return None
+
+    def _positional(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Sequence[Any], list[bool]]:
+        """All the arguments by position, defaults included, and which are not differentiable."""
+        signature = self._signature
+        if signature is not None and (kwargs or len(args) < len(signature.parameters)):
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args, {k: v for k, v in bound.kwargs.items() if k in kwargs}
+        if kwargs:
+            raise TypeError(
+                f"The keyword arguments {list(kwargs)} of {function_name(self.fun)}, which has a "
+                "custom derivative, could not be resolved to positions."
+            )
+        if any(not -len(args) <= i < len(args) for i in self.nondiff_argnums):
+            raise ValueError(
+                f"nondiff_argnums is {self.nondiff_argnums}, with {len(args)} arguments"
+            )
+        static = {i % len(args) for i in self.nondiff_argnums}
+        return args, [i in static for i in range(len(args))]

@@ -1,0 +1,19 @@
+"""Trading computation for memory in reverse-mode differentiation."""
+
+from wengert import checkpoint_policies
+from wengert._impl.api.checkpoint import checkpoint, print_saved_residuals, saved_residuals
+from wengert._impl.control.checkpoint import remat_p
+from wengert._impl.control.policies import checkpoint_name, name_p
+
+remat = checkpoint
+
+__all__ = [
+    "checkpoint",
+    "checkpoint_name",
+    "checkpoint_policies",
+    "name_p",
+    "print_saved_residuals",
+    "remat",
+    "remat_p",
+    "saved_residuals",
+]
