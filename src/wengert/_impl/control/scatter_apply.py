@@ -7,8 +7,9 @@ from typing import Any
 
 from wengert._impl.control.loops import fori_loop
 from wengert._impl.core.array import as_array, from_numpy
-from wengert._impl.ops import elementwise as ew
+from wengert._impl.ops import compare
 from wengert._impl.ops import shape as shapes
+from wengert._impl.ops.convert import convert_like
 from wengert._impl.ops.gather_scatter import Mode, ScatterDimensionNumbers, locate_updates
 from wengert._impl.ops.index import INT32, filled, where
 from wengert._impl.ops.reduce import reduce_max
@@ -30,9 +31,7 @@ def apply_at(
     def apply(values: Any) -> Any:
         flat, batch = shapes.reshape(values, (values.size,)), BatchAxis(None, values.size)
         (result,), (axis,) = batch_flat(lambda v: [function(v)], batch, [flat], [0])
-        return ew.convert_like(
-            shapes.reshape(place_batch(result, axis, batch.size), values.shape), x
-        )
+        return convert_like(shapes.reshape(place_batch(result, axis, batch.size), values.shape), x)
 
     if unique or values.size == 1:
         return write(x, apply(values), "set")
@@ -40,7 +39,7 @@ def apply_at(
     counts = read(write(zeros, ones, "add"))
 
     def step(done: Any, values: Any) -> Any:
-        return where(ew.lt(done, counts), apply(values), values)
+        return where(compare.lt(done, counts), apply(values), values)
 
     most = reduce_max(counts, range(counts.ndim))
     return write(x, fori_loop(from_numpy(0, INT32), most, step, values), "set")

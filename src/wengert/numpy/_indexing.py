@@ -1,0 +1,195 @@
+"""`x[index]` and `x.at[index]`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from types import EllipsisType, NoneType
+from typing import Any
+
+from wengert._impl.base import dtypes
+from wengert._impl.base.promotion import promote
+from wengert._impl.base.source import at_user_line
+from wengert._impl.control.scatter_apply import apply_at
+from wengert._impl.core.array import ConcreteArray
+from wengert._impl.core.avals import shaped
+from wengert._impl.core.eager import EAGER
+from wengert._impl.core.trace import state
+from wengert._impl.ops import elementwise as ew
+from wengert._impl.ops.gather_scatter import GatherScatterMode, Mode, fill_scalar
+from wengert._impl.ops.index import filled, zero_of
+from wengert._impl.ops.scalars import scalar_like
+from wengert.numpy._conversion import asarray
+from wengert.numpy._index_parsing import parse_index
+from wengert.numpy._index_regions import Box, region_of
+from wengert.numpy._promotion import ARRAY_LIKE, NDArray, convert
+from wengert.numpy._shapes import broadcast_to
+
+_BASIC = frozenset({int, slice, NoneType, EllipsisType})
+
+
+def getitem(x: Any, index: Any) -> NDArray:
+    """`x[index]`. Positions that are out of bounds are clamped."""
+    if type(x) is ConcreteArray and state.trace is EAGER:
+        items = index if type(index) is tuple else (index,)
+        if _BASIC.issuperset(map(type, items)):
+            try:
+                value = x.storage[items if Ellipsis in items else (*items, ...)].copy()
+            except (IndexError, TypeError):
+                pass  # The general path clamps the index, or says what is wrong with it.
+            else:
+                return ConcreteArray(shaped(value.shape, x.aval.dtype, x.aval.weak_type), value)
+    return read(x, index)
+
+
+def read(x: Any, index: Any, fill: Any = None, wrap: bool = True) -> NDArray:
+    """The selected elements, with `fill`, if there is one, for positions out of bounds."""
+    selection = parse_index(index, x.shape, wrap)
+    if 0 in selection.shape:
+        return filled(selection.shape, zero_of(x))
+    return region_of(selection, x.shape, fill is not None).read(x, fill)
+
+
+def _drops(mode: Mode) -> bool:
+    return GatherScatterMode.from_any(mode) is not GatherScatterMode.CLIP
+
+
+def _working_dtype(x: Any, values: Any) -> Any:
+    """The dtype in which `values` are combined with `x`, with a warning if `x` can't hold it."""
+    given = dtypes.dtype_and_weak(values)
+    dtype = x.dtype if given[0] == x.dtype else promote((x.dtype, False), given)[0]
+    if dtype != x.dtype:
+        warnings.warn(
+            at_user_line(
+                "scatter inputs have incompatible types: cannot safely cast value from "
+                f"dtype={given[0]} to dtype={x.dtype}. Cast the value first."
+            ),
+            FutureWarning,
+            stacklevel=4,
+        )
+    return dtype
+
+
+def update(
+    x: Any, index: Any, values: Any, op: str, mode: Mode = None, wrap: bool = True
+) -> NDArray:
+    """`x` with `values` combined into the selected elements by a scatter's `op`, or by "sub"."""
+    selection, drop = parse_index(index, x.shape, wrap), _drops(mode)
+    if not isinstance(values, ARRAY_LIKE):
+        values = asarray(values)
+    dtype = _working_dtype(x, values)
+    if 0 in selection.shape:
+        return x
+    target = x if op == "set" else convert(x, dtype, x.weak_type)
+    values = convert(values, target.dtype, x.weak_type)
+    if op == "sub":
+        values, op = ew.neg(values), "add"
+    result = region_of(selection, x.shape, drop).write(
+        target, broadcast_to(values, selection.shape), op
+    )
+    return convert(result, x.dtype, x.weak_type)
+
+
+def _update_method(name: str, op: str, statement: str) -> Callable[..., NDArray]:
+    def method(
+        self: IndexedArray,
+        values: Any,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Mode = None,
+        out_sharding: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> NDArray:
+        x, index = self.array, self.index
+        if op not in ("divide", "power"):
+            return update(x, index, values, op, mode, wrap_negative_indices)
+        total = update(
+            filled(x.shape, scalar_like(x, 1)), index, values, "mul", mode, wrap_negative_indices
+        )
+        return x / total if op == "divide" else x**total
+
+    method.__name__, method.__qualname__ = name, f"IndexedArray.{name}"
+    method.__doc__ = f"The array as it would be after `{statement}`."
+    return method
+
+
+class IndexedArray:
+    """`x.at[index]`: methods that return the selected elements, or an updated copy of `x`.
+
+    Unlike in NumPy, every update of a repeated position is applied. Updates out of bounds are
+    dropped, unless `mode` is "clip". `indices_are_sorted`, `unique_indices` and `out_sharding` are
+    hints that don't change the result.
+    """
+
+    __slots__ = ("array", "index")
+
+    def __init__(self, array: Any, index: Any) -> None:
+        self.array, self.index = array, index
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at[{self.index!r}]"
+
+    def get(
+        self,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Mode = None,
+        fill_value: Any = None,
+        out_sharding: Any = None,
+        wrap_negative_indices: bool = True,
+    ) -> NDArray:
+        """`x[index]`. With mode "fill" or "drop", positions out of bounds give `fill_value`."""
+        fill = fill_for(mode or "clip", fill_value, self.array)
+        return read(self.array, self.index, fill, wrap_negative_indices)
+
+    set = _update_method("set", "set", "x[index] = values")
+    add = _update_method("add", "add", "x[index] += values")
+    subtract = _update_method("subtract", "sub", "x[index] -= values")
+    multiply = mul = _update_method("multiply", "mul", "x[index] *= values")
+    divide = _update_method("divide", "divide", "x[index] /= values")
+    power = _update_method("power", "power", "x[index] **= values")
+    min = _update_method("min", "min", "x[index] = minimum(x[index], values)")
+    max = _update_method("max", "max", "x[index] = maximum(x[index], values)")
+
+    def apply(
+        self,
+        func: Callable[[Any], Any],
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Mode = None,
+        wrap_negative_indices: bool = True,
+    ) -> NDArray:
+        """The array as it would be after `func.at(x, index)`, for a function of one scalar."""
+        x = self.array
+        selection, drop = parse_index(self.index, x.shape, wrap_negative_indices), _drops(mode)
+        if 0 in selection.shape:
+            return x
+        region = region_of(selection, x.shape, drop)
+        return apply_at(x, func, region.read, region.write, unique_indices or type(region) is Box)
+
+
+def fill_for(mode: Mode, fill_value: Any, x: Any) -> Any:
+    """The scalar that a read of `x` in this mode gives out of bounds, or None if it clamps."""
+    fills = GatherScatterMode.from_any(mode) is GatherScatterMode.FILL_OR_DROP
+    return fill_scalar(fill_value, x) if fills else None
+
+
+class AtIndexer:
+    """`x.at`, which is indexed to select the elements to read or update."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __getitem__(self, index: Any) -> IndexedArray:
+        return IndexedArray(self.array, index)
+
+    # Any int is a valid index, so iterating by `__getitem__` would never end.
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at"
