@@ -1,0 +1,314 @@
+"""NumPy's interface, for arrays that can be compiled, batched and differentiated.
+
+Arrays are immutable, 64-bit types are off unless they are asked for, and lists are not accepted
+in place of arrays.
+"""
+
+# ruff: noqa: F401
+
+import importlib as _importlib
+from math import e, inf, nan, pi
+from typing import Any as _Any
+
+from numpy import (
+    array_repr,
+    array_str,
+    can_cast,
+    character,
+    complexfloating,
+    dtype,
+    euler_gamma,
+    flexible,
+    floating,
+    generic,
+    get_printoptions,
+    index_exp,
+    inexact,
+    integer,
+    iterable,
+    newaxis,
+    number,
+    object_,
+    printoptions,
+    s_,
+    save,
+    savez,
+    set_printoptions,
+    signedinteger,
+    unsignedinteger,
+)
+from numpy.exceptions import ComplexWarning
+
+from wengert._impl.base import dtypes as _dtypes
+from wengert._impl.base.dtypes import finfo, iinfo
+from wengert._impl.base.promotion import promote_types
+from wengert._impl.core.array import Array as ndarray
+from wengert.numpy import _methods
+from wengert.numpy._arithmetic import (
+    absolute,
+    clip,
+    divmod,
+    fabs,
+    float_power,
+    floor_divide,
+    fmax,
+    fmin,
+    fmod,
+    heaviside,
+    positive,
+    power,
+    reciprocal,
+    remainder,
+    sign,
+    square,
+    true_divide,
+)
+from wengert.numpy._conversion import (
+    array,
+    asarray,
+    astype,
+    copy,
+    from_dlpack,
+    frombuffer,
+    fromfile,
+    fromiter,
+    fromstring,
+    load,
+)
+from wengert.numpy._creation import (
+    arange,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    identity,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from wengert.numpy._einsum import einsum, einsum_path
+from wengert.numpy._elementary import (
+    arccos,
+    arccosh,
+    arcsin,
+    arcsinh,
+    arctan,
+    arctan2,
+    arctanh,
+    cbrt,
+    cos,
+    cosh,
+    deg2rad,
+    exp,
+    exp2,
+    expm1,
+    hypot,
+    log,
+    log1p,
+    log2,
+    log10,
+    rad2deg,
+    sin,
+    sinc,
+    sinh,
+    sqrt,
+    tan,
+    tanh,
+)
+from wengert.numpy._floating import (
+    angle,
+    ceil,
+    conjugate,
+    copysign,
+    floor,
+    frexp,
+    imag,
+    isclose,
+    iscomplex,
+    isfinite,
+    isinf,
+    isnan,
+    isneginf,
+    isposinf,
+    isreal,
+    ldexp,
+    modf,
+    nan_to_num,
+    nextafter,
+    real,
+    rint,
+    round,
+    signbit,
+    spacing,
+    trunc,
+)
+from wengert.numpy._joining import (
+    append,
+    array_split,
+    block,
+    column_stack,
+    concat,
+    concatenate,
+    dsplit,
+    dstack,
+    hsplit,
+    hstack,
+    split,
+    stack,
+    unstack,
+    vsplit,
+    vstack,
+)
+from wengert.numpy._logic import (
+    bitwise_count,
+    equal,
+    greater,
+    greater_equal,
+    invert,
+    left_shift,
+    less,
+    less_equal,
+    logical_not,
+    not_equal,
+    right_shift,
+)
+from wengert.numpy._matrices import diag, diagflat, diagonal, trace, tri, tril, triu
+from wengert.numpy._products import (
+    cross,
+    dot,
+    inner,
+    kron,
+    matmul,
+    matvec,
+    outer,
+    tensordot,
+    vdot,
+    vecdot,
+    vecmat,
+)
+from wengert.numpy._reductions import (
+    all,
+    allclose,
+    any,
+    argmax,
+    argmin,
+    array_equal,
+    array_equiv,
+    count_nonzero,
+    cumprod,
+    cumsum,
+    cumulative_prod,
+    cumulative_sum,
+    max,
+    mean,
+    min,
+    prod,
+    ptp,
+    std,
+    sum,
+    var,
+)
+from wengert.numpy._repeating import repeat, resize, roll, tile
+from wengert.numpy._scalar_types import (
+    bool_,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    iscomplexobj,
+    isdtype,
+    isrealobj,
+    isscalar,
+    issubdtype,
+    result_type,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from wengert.numpy._scalar_types import scalar_type as _scalar_type
+from wengert.numpy._selection import piecewise, select
+from wengert.numpy._shapes import (
+    atleast_1d,
+    atleast_2d,
+    atleast_3d,
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    expand_dims,
+    flip,
+    fliplr,
+    flipud,
+    matrix_transpose,
+    moveaxis,
+    ndim,
+    permute_dims,
+    ravel,
+    reshape,
+    rollaxis,
+    rot90,
+    shape,
+    size,
+    squeeze,
+    swapaxes,
+    transpose,
+)
+from wengert.numpy._ufunc import (
+    add,
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    frompyfunc,
+    logaddexp,
+    logaddexp2,
+    logical_and,
+    logical_or,
+    logical_xor,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    subtract,
+    ufunc,
+)
+from wengert.numpy._vectorize import apply_along_axis, apply_over_axes, fromfunction, vectorize
+from wengert.numpy._where import where
+
+_methods.attach()
+
+# Second names.
+abs, divide, mod, pow = absolute, true_divide, remainder, power
+acos, acosh, asin, asinh = arccos, arccosh, arcsin, arcsinh
+atan, atan2, atanh = arctan, arctan2, arctanh
+degrees, radians, conj, around, amax, amin = rad2deg, deg2rad, conjugate, round, max, min
+bitwise_invert = bitwise_not = invert
+bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
+bool, int_, uint, float_, complex_ = bool_, int64, uint64, float64, complex128
+single, double, csingle, cdouble = float32, float64, complex64, complex128
+
+__array_api_version__ = _methods.ARRAY_API_VERSION
+
+# These are made at first use, because ml_dtypes and the submodules take long to import.
+_SUBMODULES = ("fft", "linalg")
+_NARROW_TYPES = (*_dtypes.ML_FLOAT_NAMES, *_dtypes.ML_INTEGER_NAMES)
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _SUBMODULES:
+        return _importlib.import_module(f"{__name__}.{name}")
+    if name in _NARROW_TYPES:
+        return globals().setdefault(name, _scalar_type(name))
+    if name == "__all__":
+        return [public for public in __dir__() if not public.startswith("_")]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_SUBMODULES, *_NARROW_TYPES})

@@ -1,0 +1,97 @@
+"""Builders of elementwise functions that are one primitive, with a short path for usual operands.
+
+The short path is most of eager execution and of tracing, so it avoids every call that it can.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.base.source import at_user_line
+from wengert._impl.core.array import Array, ConcreteArray
+from wengert._impl.core.avals import shaped
+from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.trace import state
+from wengert.numpy._promotion import NDArray, promote_args, promote_args_inexact
+
+Unary = Callable[[Any], NDArray]
+Binary = Callable[[Any, Any], NDArray]
+
+# For NumPy's own dtypes: the abstract value of a Python scalar that is combined with one, the
+# types of the scalars that leave the dtype as it is, and the range in which they fit.
+_SCALARS: dict[Any, tuple[Any, tuple[type, ...], float, float]] = {}
+for _dtype in map(np.dtype, "bhilqBHILQ"):
+    _SCALARS[_dtype] = shaped((), _dtype, True), (int,), np.iinfo(_dtype).min, np.iinfo(_dtype).max
+for _dtype in map(np.dtype, "efd"):
+    _largest = float(np.finfo(_dtype).max)
+    _SCALARS[_dtype] = shaped((), _dtype, True), (float, int), -_largest, _largest
+_NO_SCALARS = (None, (), 0, 0)
+
+
+def _described(function: Any, name: str, doc: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+def refuse_kinds(name: str, kinds: str, *args: Any) -> None:
+    """Raise if any of these arrays has a dtype of one of these kinds."""
+    if any(isinstance(x, Array) and x.aval.kind in kinds for x in args):
+        names = ", ".join(str(getattr(x, "dtype", type(x).__name__)) for x in args)
+        raise TypeError(at_user_line(f"{name} does not accept dtype{'s' * (len(args) > 1)} {names}."))
+
+
+def inexact_unary(name: str, primitive: Primitive, doc: str) -> Unary:
+    """A function that applies `primitive` to floats, converting other numbers to them."""
+
+    def apply(x: Any, /) -> NDArray:
+        if not (isinstance(x, Array) and x.aval.kind == "f"):
+            (x,) = promote_args_inexact(name, x)
+        return state.trace.process_primitive(primitive, (x,), {})
+
+    return _described(apply, name, doc)
+
+
+def binary(
+    name: str,
+    primitive: Primitive,
+    kinds: str,
+    doc: str,
+    *,
+    promote: Callable[..., list[Any]] = promote_args,
+    otherwise: Binary | None = None,
+) -> Binary:
+    """A function that is `primitive` on dtypes of these `kinds`, and `otherwise` on the rest."""
+
+    def general(x: Any, y: Any) -> NDArray:
+        refuse_kinds(name, "" if "k" in kinds else "k", x, y)
+        x, y = promote(name, x, y)
+        if otherwise is None or x.aval.kind in kinds:
+            return primitive.bind(x, y)
+        return otherwise(x, y)
+
+    def apply(x: Any, y: Any, /) -> NDArray:
+        if isinstance(x, Array):
+            a = x.aval
+            if a.kind not in kinds:
+                return general(x, y)
+            if isinstance(y, Array):
+                b = y.aval
+                if a is b or (a.dtype is b.dtype and (a.ndim == b.ndim or not a.ndim * b.ndim)):
+                    return state.trace.process_primitive(primitive, (x, y), {})
+            else:
+                b, types, low, high = _SCALARS.get(a.dtype, _NO_SCALARS)
+                if type(y) in types and low <= y <= high:
+                    y = ConcreteArray(b, np.array(y, b.dtype))
+                    return state.trace.process_primitive(primitive, (x, y), {})
+        elif isinstance(y, Array) and y.aval.kind in kinds:
+            a, types, low, high = _SCALARS.get(y.aval.dtype, _NO_SCALARS)
+            if type(x) in types and low <= x <= high:
+                x = ConcreteArray(a, np.array(x, a.dtype))
+                return state.trace.process_primitive(primitive, (x, y), {})
+        return general(x, y)
+
+    return _described(apply, name, doc)

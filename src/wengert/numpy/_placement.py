@@ -1,0 +1,14 @@
+"""The one place where `device=` and `out_sharding=` arguments take effect."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def place(x: Any, device: Any = None, out_sharding: Any = None) -> Any:
+    """`x` on the device or with the sharding that the caller asked for, if any."""
+    if device is None and out_sharding is None:
+        return x
+    if device is not None and out_sharding is not None:
+        raise ValueError("Pass `device` or `out_sharding`, not both.")
+    raise NotImplementedError("Arrays can't be placed on a chosen device or sharding yet.")
