@@ -138,7 +138,7 @@ def div(z: Complex, w: Complex) -> Complex:
 
 
 def _rescaled(z: Complex) -> tuple[Complex, Real, Callable[[Callable[[int], float]], Real]]:
-    """`z / 2**n`, whose squares are in range; its magnitude; and a way to get `f(n)` for any `f`."""
+    """`z / 2**n`, whose squares are in range; its magnitude; and the map from `f` to `f(n)`."""
     top = z.x.limits.maxexp
     larger, n = _max(abs(z.x), abs(z.y)), top * 3 // 4
     is_large, is_small = larger > 2.0 ** (top * 2 // 5), larger < 2.0 ** -(top * 2 // 5)

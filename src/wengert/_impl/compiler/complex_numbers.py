@@ -130,8 +130,8 @@ _PARTWISE = frozenset(
     """add sub neg select_n broadcast_in_dim reshape transpose rev slice pad concatenate reduce_sum
     cumsum dynamic_slice dynamic_update_slice gather windows""".split()
 )
-_SAME_NAME = """eq ne lt le div sign sqrt rsqrt exp exp2 expm1 log log1p logistic sin cos tan sinh cosh
-    tanh asin acos atan asinh acosh atanh atan2""".split()
+_SAME_NAME = """eq ne lt le div sign sqrt rsqrt exp exp2 expm1 log log1p logistic sin cos tan sinh
+    cosh tanh asin acos atan asinh acosh atanh atan2""".split()
 
 _RULES: dict[str, Rule] = {
     **_COMBINERS,

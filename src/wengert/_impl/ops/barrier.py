@@ -7,8 +7,8 @@ from typing import Any
 
 from wengert._impl.base.lists import merge, where
 from wengert._impl.base.tree import tree_flatten, tree_map, tree_unflatten
-from wengert._impl.core.array import Array, is_array_like
-from wengert._impl.core.primitive import builtin
+from wengert._impl.core.array import Array
+from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.core.trace import Tracer
 from wengert._impl.ops.families import ANY, elementwise
 from wengert._impl.ops.scalars import to_array
@@ -21,7 +21,7 @@ stop_gradient_p = elementwise("stop_gradient", ANY, lambda x: x, decomposition=l
 def _stop(x: Any) -> Any:
     if isinstance(x, Tracer):
         return stop_gradient_p.bind(x) if x.aval.kind in "fc" else x
-    return to_array(x) if not isinstance(x, Array) and is_array_like(x) else x
+    return to_array(x)
 
 
 def stop_gradient(x: Any) -> Any:
@@ -35,7 +35,7 @@ def _through_barrier(tangents: Sequence[Any]) -> list[Any]:
     return merge(nonzero, passed, [t for t in tangents if type(t) is Zero])
 
 
-optimization_barrier_p = builtin(
+optimization_barrier_p: Primitive = builtin(
     "optimization_barrier",
     lambda *avals: list(avals),
     multiple_results=True,
@@ -50,6 +50,6 @@ optimization_barrier_p = builtin(
 
 
 def optimization_barrier(operand: Any, /) -> Any:
-    """The pytree `operand`, of which the compiler may assume nothing, so it fuses nothing across."""
+    """The pytree `operand`, hidden from the compiler, which fuses nothing across it."""
     leaves, treedef = tree_flatten(operand)
     return tree_unflatten(treedef, optimization_barrier_p.bind(*leaves) if leaves else [])

@@ -65,10 +65,10 @@ def convert_element_type(operand: Any, new_dtype: Any, weak_type: bool = False) 
     if new_dtype is None:
         new_dtype = aval_of(operand).dtype
     dtype = dtypes.check_user_dtype(new_dtype, "convert_element_type")
-    if isinstance(operand, Array):
-        is_complex = operand.aval.kind == "c"
-    else:
-        is_complex = type(operand) not in (int, float) and aval_of(operand).kind == "c"
+    if type(operand) is int and -(2**63) <= operand < 2**63:
+        # An explicit cast wraps around, where an implicit one would refuse.
+        return scalar(np.int64(operand), dtype, weak_type)
+    is_complex = type(operand) not in (int, float) and aval_of(operand).kind == "c"
     if is_complex and dtypes.kind(dtype) in "iuf":
         warnings.warn(
             "Casting complex values to real discards the imaginary part",

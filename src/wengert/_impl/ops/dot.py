@@ -47,7 +47,7 @@ def _dot_shape(
         axes = (*contracting, *batch)
         if len(set(axes)) != len(axes) or not all(0 <= axis < x.ndim for axis in axes):
             raise TypeError(
-                f"dot_general requires the {side} dimension numbers to be distinct axes of the shape "
+                f"dot_general requires {side} dimension numbers to be distinct axes of the shape "
                 f"{x.shape}, got contracting dimensions {contracting} and batch dimensions {batch}."
             )
         free += _sizes(x.shape, free_axes(x.ndim, contracting, batch))
@@ -214,7 +214,7 @@ def dot(
     if dimension_numbers is None:
         if not (1 <= lhs.ndim <= 2 and 1 <= rhs.ndim <= 2 and lhs.shape[-1] == rhs.shape[0]):
             message = f"Incompatible shapes for dot: got {lhs.shape} and {rhs.shape}."
-            raise TypeError(at_user_line(message))
+            raise ValueError(at_user_line(message))
         dimension_numbers = ((lhs.ndim - 1,), (0,)), ((), ())
     return dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
 

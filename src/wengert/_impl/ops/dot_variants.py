@@ -26,7 +26,7 @@ from wengert._impl.ops.shape import (
 
 @dataclasses.dataclass(frozen=True)
 class RaggedDotDimensionNumbers:
-    """The axes of `dot_general`, the axis of `lhs` that is cut up, and the groups' axis of `rhs`."""
+    """The axes of `dot_general`, the ragged axis of `lhs`, and the groups' axis of `rhs`."""
 
     dot_dimension_numbers: DotDimensionNumbers
     lhs_ragged_dimensions: Sequence[int]

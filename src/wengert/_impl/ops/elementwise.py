@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 import enum
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -75,6 +76,7 @@ from wengert._impl.ops.families import (
     NUMBER,
     ORDERED,
     REAL,
+    Function,
     binary,
     elementwise,
     stretch,
@@ -161,13 +163,13 @@ rem_p = elementwise(
     lambda t, r, x, y: mul(t, round(div(sub(r, x), y))),
 )
 
-neg = unary(neg_p, "Elementwise `-x`.")
-add = binary(add_p, "Elementwise `x + y`.")
-sub = binary(sub_p, "Elementwise `x - y`.")
-div = binary(
+neg: Function = unary(neg_p, "Elementwise `-x`.")
+add: Function = binary(add_p, "Elementwise `x + y`.")
+sub: Function = binary(sub_p, "Elementwise `x - y`.")
+div: Function = binary(
     div_p, "Elementwise `x / y`. Integers round toward zero, and `x / 0` has all bits set."
 )
-rem = binary(
+rem: Function = binary(
     rem_p, "The remainder of `div`, with the sign of `x`. For integers, `rem(x, 0)` is `x`."
 )
 
@@ -228,9 +230,9 @@ complex_p = elementwise(
     transpose=lambda t, x, y: [unbroadcast(x, real(t)), unbroadcast(y, neg(imag(t)))],
 )
 
-real = unary(real_p, "The real part of each complex element.")
-imag = unary(imag_p, "The imaginary part of each complex element.")
-complex = binary(complex_p, "Elementwise `x + iy`, for real `x` and `y`.")
+real: Function = unary(real_p, "The real part of each complex element.")
+imag: Function = unary(imag_p, "The imaginary part of each complex element.")
+complex: Function = binary(complex_p, "Elementwise `x + iy`, for real `x` and `y`.")
 
 
 def conj(x: Any) -> Any:
@@ -256,6 +258,18 @@ def _sign_numpy(x: np.ndarray) -> np.ndarray:
     return np.where(x == 0, x, np.sign(widen(x)).astype(x.dtype))
 
 
+def _extremum_numpy(ufunc: np.ufunc, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """NumPy gives either of two zeros, but in IEEE's order the negative one is smaller."""
+    result = ufunc(x, y)
+    if dtypes.kind(x.dtype) != "f" or not np.count_nonzero(ties := x == y):
+        return result
+    return np.where(ties, np.where(np.signbit(x) == (ufunc is np.minimum), x, y), result)
+
+
+_max_numpy = functools.partial(_extremum_numpy, np.maximum)
+_min_numpy = functools.partial(_extremum_numpy, np.minimum)
+
+
 def _extremum_tangent(t: Any, r: Any, x: Any, other: Any) -> Any:
     share = select(eq(other, r), scalar_like(r, 0.5), scalar_like(r, 1))
     return mul(t, select(eq(x, r), share, scalar_like(r, 0)))
@@ -270,16 +284,20 @@ _EXTREMUM = (_extremum_tangent, lambda t, r, x, y: _extremum_tangent(t, r, y, x)
 
 abs_p = elementwise("abs", "ifc", np.abs, _abs_tangent, result_dtype=dtypes.real_dtype)
 sign_p = elementwise("sign", NUMBER, _sign_numpy, _sign_tangent)
-max_p = elementwise("max", ORDERED, np.maximum, *_EXTREMUM)
-min_p = elementwise("min", ORDERED, np.minimum, *_EXTREMUM)
+max_p = elementwise("max", ORDERED, _max_numpy, *_EXTREMUM)
+min_p = elementwise("min", ORDERED, _min_numpy, *_EXTREMUM)
 copysign_p = elementwise("copysign", FLOAT, np.copysign, _copysign_tangent)
 nextafter_p = elementwise("nextafter", FLOAT, np.nextafter, lambda t, r, x, y: t)
 
-abs = unary(abs_p, "The magnitude of each element.")
-sign = unary(sign_p, "Elementwise `x / abs(x)`. Zeros and NaN are returned as they are.")
-max = binary(max_p, "The larger of `x` and `y`, or NaN if either is. A tie shares the derivative.")
-min = binary(min_p, "The smaller of `x` and `y`, or NaN if either is. A tie shares the derivative.")
-copysign = binary(copysign_p, "The magnitude of `x` with the sign of `y`.")
+abs: Function = unary(abs_p, "The magnitude of each element.")
+sign: Function = unary(sign_p, "Elementwise `x / abs(x)`. Zeros and NaN are returned as they are.")
+max: Function = binary(
+    max_p, "The larger of `x` and `y`, or NaN if either is. A tie shares the derivative."
+)
+min: Function = binary(
+    min_p, "The smaller of `x` and `y`, or NaN if either is. A tie shares the derivative."
+)
+copysign: Function = binary(copysign_p, "The magnitude of `x` with the sign of `y`.")
 
 
 def nextafter(x1: Any, x2: Any) -> Any:
@@ -294,7 +312,7 @@ def _tangent_if(t: Any, first: Any, second: Any) -> Any:
 clamp_p = elementwise(
     "clamp",
     ORDERED,
-    lambda low, x, high: np.minimum(np.maximum(low, x), high),
+    lambda low, x, high: _min_numpy(_max_numpy(low, x), high),
     lambda t, r, low, x, high: _tangent_if(t, gt(low, x), lt(low, high)),
     lambda t, r, low, x, high: _tangent_if(t, gt(x, low), lt(x, high)),
     lambda t, r, low, x, high: select(lt(high, max(x, low)), t, scalar_like(t, 0)),
@@ -326,8 +344,8 @@ floor_p = elementwise("floor", FLOAT, np.floor)
 ceil_p = elementwise("ceil", FLOAT, np.ceil)
 round_p = elementwise("round", FLOAT, _round_numpy)
 
-floor = unary(floor_p, "Round each element down to an integer.")
-ceil = unary(ceil_p, "Round each element up to an integer.")
+floor: Function = unary(floor_p, "Round each element down to an integer.")
+ceil: Function = unary(ceil_p, "Round each element up to an integer.")
 
 
 def round(x: Any, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Any:
@@ -372,7 +390,7 @@ square_p = elementwise(
     decomposition=lambda x: mul(x, x),
 )
 
-square = unary(square_p, "Elementwise `x * x`.")
+square: Function = unary(square_p, "Elementwise `x * x`.")
 
 
 def integer_pow(x: Any, y: int) -> Any:

@@ -17,6 +17,8 @@ from wengert._impl.ops.scalars import to_array
 from wengert._impl.transforms.batching import Axis, move_axis
 from wengert._impl.transforms.tangents import UndefinedPrimal, Zero
 
+Function = Callable[..., Any]
+
 # Sets of dtypes, as the letters of `dtypes.kind`.
 FLOAT, COMPLEX, INEXACT, INTEGER = "f", "c", "fc", "iu"
 BITS, REAL, NUMBER, ORDERED, ANY = "biu", "iuf", "iufc", "biufc", "biufck0"
@@ -172,13 +174,13 @@ def elementwise(
     return primitive
 
 
-def _publish(function: Any, name: str, doc: str) -> Callable[..., Any]:
+def _publish(function: Any, name: str, doc: str) -> Function:
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "wengert.lax", doc
     return function
 
 
-def unary(primitive: Primitive, doc: str, name: str | None = None) -> Callable[..., Any]:
+def unary(primitive: Primitive, doc: str, name: str | None = None) -> Function:
     """The lax function of a primitive with one operand."""
 
     def function(x: Any) -> Any:
@@ -187,7 +189,7 @@ def unary(primitive: Primitive, doc: str, name: str | None = None) -> Callable[.
     return _publish(function, name or primitive.name, doc)
 
 
-def approximated(primitive: Primitive, doc: str) -> Callable[..., Any]:
+def approximated(primitive: Primitive, doc: str) -> Function:
     """`unary`, for the functions to which a caller may pass a wish for their accuracy."""
 
     def function(x: Any, *, accuracy: Any = None) -> Any:
@@ -197,7 +199,7 @@ def approximated(primitive: Primitive, doc: str) -> Callable[..., Any]:
     return _publish(function, primitive.name, doc + hint)
 
 
-def binary(primitive: Primitive, doc: str, name: str | None = None) -> Callable[..., Any]:
+def binary(primitive: Primitive, doc: str, name: str | None = None) -> Function:
     """The lax function of a primitive with two operands."""
 
     def function(x: Any, y: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
+from wengert._impl.core.primitive import Primitive
 from wengert._impl.ops import elementwise as ops
 from wengert._impl.ops.families import FLOAT, elementwise
 from wengert._impl.ops.scalars import scalar, scalar_like
@@ -42,7 +43,7 @@ def _reduce_precision(x: Any, *, exponent_bits: int, mantissa_bits: int) -> Any:
     return ops.convert_like(ops.select(ops.ne(wide, wide), wide, result), x)
 
 
-reduce_precision_p = elementwise(
+reduce_precision_p: Primitive = elementwise(
     "reduce_precision",
     FLOAT,
     None,

@@ -12,7 +12,7 @@ from wengert._impl.base import dtypes
 from wengert._impl.base.tree import tree_leaves, tree_map
 from wengert._impl.core.array import from_numpy
 from wengert._impl.core.effects import Effect
-from wengert._impl.core.primitive import builtin
+from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.ops.barrier import optimization_barrier_p
 from wengert._impl.ops.families import ANY, elementwise
 from wengert._impl.ops.scalars import to_array
@@ -44,7 +44,7 @@ def after_all(*operands: Any) -> Any:
 
 _KEEP = frozenset([Effect()])
 
-dce_sink_p = builtin(
+dce_sink_p: Primitive = builtin(
     "dce_sink",
     lambda x: [],
     multiple_results=True,
@@ -66,7 +66,7 @@ def dce_sink(val: Any, *, prevent_mlir_dce: bool = False) -> None:
 
 
 def composite(decomposition: Callable[..., Any], name: str, version: int = 0) -> Callable[..., Any]:
-    """`decomposition`, as a named operation. The name and version are hints; it is always inlined."""
+    """`decomposition`, which is always inlined: its name and version are hints."""
 
     @functools.wraps(decomposition)
     def call(*args: Any, **attributes: Any) -> Any:

@@ -138,7 +138,7 @@ def canonicalize_precision(precision: Any) -> Any:
         return tuple(map(Precision, pair))
     raise ValueError(
         at_user_line(
-            f"Precision argument must be None, a string in {list(_PRECISION_NAMES)}, a Precision, a "
-            f"pair of those, a DotAlgorithm or a DotAlgorithmPreset; got {precision!r}."
+            f"Precision argument must be None, a string in {list(_PRECISION_NAMES)}, a Precision, "
+            f"a pair of those, a DotAlgorithm or a DotAlgorithmPreset; got {precision!r}."
         )
     )

@@ -13,7 +13,7 @@ from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.base.tree import tree_flatten, tree_unflatten
 from wengert._impl.core import hooks
-from wengert._impl.core.array import ConcreteArray, aval_of
+from wengert._impl.core.array import Array, ConcreteArray
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
 from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.primitive import Primitive, Rule, builtin
@@ -79,7 +79,8 @@ def _batch_reduction(primitive: Primitive) -> Rule:
 def _reduction(name: str, kinds: str, numpy_rule: Rule, *partials: Rule) -> Primitive:
     def shape_rule(x: ShapedArray, *, axes: Shape) -> ShapedArray:
         check_kind(f"reduce_{name}", x, kinds)
-        return x.with_shape(_reduced_shape(f"reduce_{name}", x, axes))
+        weak = x.weak_type and kinds != BITS
+        return shaped(_reduced_shape(f"reduce_{name}", x, axes), x.dtype, weak)
 
     primitive = builtin(f"reduce_{name}", shape_rule, numpy_rule=numpy_rule)
     primitive.batch, primitive.jvp = (
@@ -229,7 +230,7 @@ def reduce(
         raise ValueError(at_user_line(f"{message} and {start_treedef}."))
     arrays, axes = list(map(to_array, leaves)), tuple(sorted(int_tuple(dimensions)))
     starts = [
-        ops.convert_like(start, x) if aval_of(start).weak_type else to_array(start)
+        start if isinstance(start, Array) and not start.weak_type else ops.convert_like(start, x)
         for start, x in zip(starts, arrays)
     ]
     if len({x.shape for x in arrays}) > 1 or any(start.ndim for start in starts):

@@ -80,7 +80,7 @@ def reshape(
 ) -> Any:
     """The same elements in row-major order, after transposing by `dimensions` if that is given."""
     x = to_array(operand) if dimensions is None else transpose(operand, dimensions)
-    new_sizes = canonicalize_shape(new_sizes)
+    new_sizes = canonicalize_shape((new_sizes,) if type(new_sizes) is int else new_sizes)
     return x if new_sizes == x.aval.shape else reshape_p.bind(x, new_sizes=new_sizes)
 
 

@@ -26,7 +26,15 @@ from wengert._impl.ops.elementwise import (
     square,
     sub,
 )
-from wengert._impl.ops.families import FLOAT, INEXACT, approximated, binary, elementwise, unary
+from wengert._impl.ops.families import (
+    FLOAT,
+    INEXACT,
+    Function,
+    approximated,
+    binary,
+    elementwise,
+    unary,
+)
 from wengert._impl.ops.scalars import scalar_like, to_array, widen
 
 # Element counts from which a threaded kernel beats NumPy by enough to repay its compilation.
@@ -168,31 +176,33 @@ erf_inv_p = _function(
     size=_SLOW_IN_NUMPY // 8,
 )
 
-sqrt = approximated(sqrt_p, "The square root of each element.")
-rsqrt = approximated(rsqrt_p, "Elementwise `1 / sqrt(x)`.")
-cbrt = approximated(cbrt_p, "The real cube root of each element.")
-exp = approximated(exp_p, "Elementwise `e ** x`.")
-exp2 = approximated(exp2_p, "Elementwise `2 ** x`.")
-expm1 = approximated(expm1_p, "Elementwise `exp(x) - 1`, accurate for small `x`.")
-log = approximated(log_p, "The natural logarithm of each element.")
-log1p = approximated(log1p_p, "Elementwise `log(1 + x)`, accurate for small `x`.")
-logistic = approximated(logistic_p, "Elementwise `1 / (1 + exp(-x))`.")
-sin = approximated(sin_p, "The sine of each element.")
-cos = approximated(cos_p, "The cosine of each element.")
-tan = approximated(tan_p, "The tangent of each element.")
-tanh = approximated(tanh_p, "The hyperbolic tangent of each element.")
-asin = unary(asin_p, "The inverse sine of each element.")
-acos = unary(acos_p, "The inverse cosine of each element.")
-atan = unary(atan_p, "The inverse tangent of each element.")
-atan2 = binary(atan2_p, "The inverse tangent of `x / y`, in the quadrant that their signs give.")
-sinh = unary(sinh_p, "The hyperbolic sine of each element.")
-cosh = unary(cosh_p, "The hyperbolic cosine of each element.")
-asinh = unary(asinh_p, "The inverse hyperbolic sine of each element.")
-acosh = unary(acosh_p, "The inverse hyperbolic cosine of each element.")
-atanh = unary(atanh_p, "The inverse hyperbolic tangent of each element.")
-erf = unary(erf_p, "The error function of each element.")
-erfc = unary(erfc_p, "Elementwise `1 - erf(x)`, accurate for large `x`.")
-erf_inv = unary(erf_inv_p, "The inverse of the error function.")
+sqrt: Function = approximated(sqrt_p, "The square root of each element.")
+rsqrt: Function = approximated(rsqrt_p, "Elementwise `1 / sqrt(x)`.")
+cbrt: Function = approximated(cbrt_p, "The real cube root of each element.")
+exp: Function = approximated(exp_p, "Elementwise `e ** x`.")
+exp2: Function = approximated(exp2_p, "Elementwise `2 ** x`.")
+expm1: Function = approximated(expm1_p, "Elementwise `exp(x) - 1`, accurate for small `x`.")
+log: Function = approximated(log_p, "The natural logarithm of each element.")
+log1p: Function = approximated(log1p_p, "Elementwise `log(1 + x)`, accurate for small `x`.")
+logistic: Function = approximated(logistic_p, "Elementwise `1 / (1 + exp(-x))`.")
+sin: Function = approximated(sin_p, "The sine of each element.")
+cos: Function = approximated(cos_p, "The cosine of each element.")
+tan: Function = approximated(tan_p, "The tangent of each element.")
+tanh: Function = approximated(tanh_p, "The hyperbolic tangent of each element.")
+asin: Function = unary(asin_p, "The inverse sine of each element.")
+acos: Function = unary(acos_p, "The inverse cosine of each element.")
+atan: Function = unary(atan_p, "The inverse tangent of each element.")
+atan2: Function = binary(
+    atan2_p, "The inverse tangent of `x / y`, in the quadrant that their signs give."
+)
+sinh: Function = unary(sinh_p, "The hyperbolic sine of each element.")
+cosh: Function = unary(cosh_p, "The hyperbolic cosine of each element.")
+asinh: Function = unary(asinh_p, "The inverse hyperbolic sine of each element.")
+acosh: Function = unary(acosh_p, "The inverse hyperbolic cosine of each element.")
+atanh: Function = unary(atanh_p, "The inverse hyperbolic tangent of each element.")
+erf: Function = unary(erf_p, "The error function of each element.")
+erfc: Function = unary(erfc_p, "Elementwise `1 - erf(x)`, accurate for large `x`.")
+erf_inv: Function = unary(erf_inv_p, "The inverse of the error function.")
 
 
 def pow(x: Any, y: Any) -> Any:
