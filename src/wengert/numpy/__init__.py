@@ -63,6 +63,8 @@ from wengert.numpy._arithmetic import (
     square,
     true_divide,
 )
+from wengert.numpy._array_api import __array_namespace_info__
+from wengert.numpy._calculus import diff, ediff1d, gradient, interp, trapezoid, unwrap
 from wengert.numpy._conversion import (
     array,
     asarray,
@@ -75,6 +77,7 @@ from wengert.numpy._conversion import (
     fromstring,
     load,
 )
+from wengert.numpy._convolution import convolve, correlate
 from wengert.numpy._creation import (
     arange,
     empty,
@@ -144,6 +147,31 @@ from wengert.numpy._floating import (
     spacing,
     trunc,
 )
+from wengert.numpy._grids import c_, geomspace, linspace, logspace, meshgrid, mgrid, ogrid, r_
+from wengert.numpy._histograms import (
+    bincount,
+    histogram,
+    histogram2d,
+    histogram_bin_edges,
+    histogramdd,
+)
+from wengert.numpy._index_arrays import (
+    argwhere,
+    diag_indices,
+    diag_indices_from,
+    flatnonzero,
+    indices,
+    ix_,
+    mask_indices,
+    nonzero,
+    ravel_multi_index,
+    tril_indices,
+    tril_indices_from,
+    triu_indices,
+    triu_indices_from,
+    unravel_index,
+)
+from wengert.numpy._integers import gcd, lcm, packbits, unpackbits
 from wengert.numpy._joining import (
     append,
     array_split,
@@ -175,6 +203,20 @@ from wengert.numpy._logic import (
     right_shift,
 )
 from wengert.numpy._matrices import diag, diagflat, diagonal, trace, tri, tril, triu
+from wengert.numpy._padding import pad, trim_zeros
+from wengert.numpy._polynomials import (
+    poly,
+    polyadd,
+    polyder,
+    polydiv,
+    polyfit,
+    polyint,
+    polymul,
+    polysub,
+    polyval,
+    roots,
+    vander,
+)
 from wengert.numpy._products import (
     cross,
     dot,
@@ -187,6 +229,14 @@ from wengert.numpy._products import (
     vdot,
     vecdot,
     vecmat,
+)
+from wengert.numpy._quantiles import (
+    median,
+    nanmedian,
+    nanpercentile,
+    nanquantile,
+    percentile,
+    quantile,
 )
 from wengert.numpy._reductions import (
     all,
@@ -235,6 +285,18 @@ from wengert.numpy._scalar_types import (
 )
 from wengert.numpy._scalar_types import scalar_type as _scalar_type
 from wengert.numpy._selection import piecewise, select
+from wengert.numpy._sets import (
+    intersect1d,
+    isin,
+    setdiff1d,
+    setxor1d,
+    union1d,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from wengert.numpy._shapes import (
     atleast_1d,
     atleast_2d,
@@ -260,6 +322,45 @@ from wengert.numpy._shapes import (
     swapaxes,
     transpose,
 )
+from wengert.numpy._sorting import (
+    argpartition,
+    argsort,
+    digitize,
+    lexsort,
+    partition,
+    searchsorted,
+    sort,
+    sort_complex,
+)
+from wengert.numpy._statistics import (
+    average,
+    corrcoef,
+    cov,
+    nanargmax,
+    nanargmin,
+    nancumprod,
+    nancumsum,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
+)
+from wengert.numpy._taking import (
+    choose,
+    compress,
+    delete,
+    extract,
+    fill_diagonal,
+    insert,
+    place,
+    put,
+    put_along_axis,
+    take,
+    take_along_axis,
+)
 from wengert.numpy._ufunc import (
     add,
     bitwise_and,
@@ -280,6 +381,7 @@ from wengert.numpy._ufunc import (
 )
 from wengert.numpy._vectorize import apply_along_axis, apply_over_axes, fromfunction, vectorize
 from wengert.numpy._where import where
+from wengert.numpy._windows import bartlett, blackman, hamming, hanning, i0, kaiser
 
 _methods.attach()
 

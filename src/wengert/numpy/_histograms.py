@@ -16,6 +16,7 @@ from wengert._impl.ops.scalars import scalar_like
 from wengert.numpy._axes import is_sequence, static_int
 from wengert.numpy._conversion import asarray
 from wengert.numpy._creation import ones
+from wengert.numpy._grids import linspace
 from wengert.numpy._joining import stack
 from wengert.numpy._promotion import (
     NDArray,
@@ -24,7 +25,6 @@ from wengert.numpy._promotion import (
     ensure_arrays,
     promote_dtypes_inexact,
 )
-from wengert.numpy._ranges import linspace
 from wengert.numpy._shapes import resized_axis
 from wengert.numpy._sorting import searchsorted
 
