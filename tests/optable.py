@@ -212,8 +212,12 @@ class _Case:
                     result = library.eval_shape(function, *specs)
                 else:
                     result = function(*(x.astype(t[1]) for x, t in zip(arrays, types)))
-            leaves = [x for x in _leaves(library.tree_util.tree_leaves(result)) if hasattr(x, "dtype")]
-            return [(str(x.dtype), getattr(x, "weak_type", False) and x.dtype != bool) for x in leaves]
+            leaves = [
+                x for x in _leaves(library.tree_util.tree_leaves(result)) if hasattr(x, "dtype")
+            ]
+            return [
+                (str(x.dtype), getattr(x, "weak_type", False) and x.dtype != bool) for x in leaves
+            ]
 
         try:
             with jax.enable_x64(self.x64):

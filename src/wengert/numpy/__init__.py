@@ -43,6 +43,7 @@ from wengert._impl.base import dtypes as _dtypes
 from wengert._impl.base.dtypes import finfo, iinfo
 from wengert._impl.base.promotion import promote_types
 from wengert._impl.core.array import Array as ndarray
+from wengert._impl.runtime import executable as _executable  # it runs large eager operations
 from wengert.numpy import _methods
 from wengert.numpy._arithmetic import (
     absolute,

@@ -107,7 +107,9 @@ def clip(
     a_max: ArrayLike | None = None,
 ) -> NDArray:
     """Limit values to a range; `max` wins if it is below `min`. The last three are older names."""
-    if any(new is not None and old is not None for new, old in ((arr, a), (min, a_min), (max, a_max))):
+    if any(
+        new is not None and old is not None for new, old in ((arr, a), (min, a_min), (max, a_max))
+    ):
         raise TypeError("clip got one argument under both its current name and its older one.")
     if arr is None and a is None:
         raise ValueError("No input was provided to the clip function.")
@@ -156,7 +158,7 @@ def _floor_divide(x: Any, y: Any) -> NDArray:
     if x.aval.kind == "i":
         quotient = ops.div_p.bind(x, y)
         return pick((rest != 0) & (sign(x) != sign(y)), quotient - 1, quotient)
-    # Without the remainder the quotient is whole but for rounding, so it can't land on a wrong side.
+    # Without the remainder, the quotient is a whole number but for rounding.
     quotient = pick(y == 0, x, x - rest) / y
     return ops.round_p.bind(pick(_on_wrong_side(rest, y), quotient - 1, quotient), to_even=False)
 

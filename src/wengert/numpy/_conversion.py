@@ -11,7 +11,8 @@ from wengert._impl.base import dtypes
 from wengert._impl.base.promotion import promote
 from wengert._impl.core.array import Array, ArrayLike, ConcreteArray, as_array, from_numpy
 from wengert._impl.core.trace import Tracer
-from wengert._impl.ops import elementwise, shape as shape_ops
+from wengert._impl.ops import elementwise
+from wengert._impl.ops import shape as shape_ops
 from wengert.numpy._placement import place
 from wengert.numpy._promotion import NDArray, convert, ensure_array
 

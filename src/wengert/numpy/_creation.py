@@ -13,7 +13,7 @@ from wengert._impl.core.array import Array, ArrayLike, ConcreteArray, aval_of, f
 from wengert._impl.core.avals import Shape, shaped
 from wengert._impl.core.trace import concrete_or_error
 from wengert._impl.ops.shape import iota_p
-from wengert.numpy._axes import as_shape, static_int
+from wengert.numpy._axes import as_shape
 from wengert.numpy._conversion import asarray
 from wengert.numpy._placement import place
 from wengert.numpy._promotion import ARRAY_LIKE, NDArray, check_arraylike, convert, ensure_array
@@ -200,10 +200,3 @@ def arange(
     else:
         result = from_numpy(np.arange(first, last, stride, dtype), dtype)
     return place(result, device, out_sharding)
-
-
-def sample_count(value: Any, name: str) -> int:
-    count = static_int(value, f"the number of samples of {name}")
-    if count < 0:
-        raise ValueError(f"Number of samples, {count}, must be non-negative.")
-    return count

@@ -117,7 +117,12 @@ def _direction_cosine(t: Any, r: Any, x: Any, other: Any) -> NDArray:
 
 
 hypot_p = _composite(
-    "hypot", FLOAT, np.hypot, _hypot, _direction_cosine, lambda t, r, x, y: _direction_cosine(t, r, y, x)
+    "hypot",
+    FLOAT,
+    np.hypot,
+    _hypot,
+    _direction_cosine,
+    lambda t, r, x, y: _direction_cosine(t, r, y, x),
 )
 
 

@@ -41,7 +41,9 @@ def refuse_kinds(name: str, kinds: str, *args: Any) -> None:
     """Raise if any of these arrays has a dtype of one of these kinds."""
     if any(isinstance(x, Array) and x.aval.kind in kinds for x in args):
         names = ", ".join(str(getattr(x, "dtype", type(x).__name__)) for x in args)
-        raise TypeError(at_user_line(f"{name} does not accept dtype{'s' * (len(args) > 1)} {names}."))
+        raise TypeError(
+            at_user_line(f"{name} does not accept dtype{'s' * (len(args) > 1)} {names}.")
+        )
 
 
 def inexact_unary(name: str, primitive: Primitive, doc: str) -> Unary:

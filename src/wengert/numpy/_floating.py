@@ -271,7 +271,9 @@ def nan_to_num(
     largest = float(dtypes.finfo(x.dtype).max)
     result = where_selected(isnan(x), convert(nan, x.dtype), x)
     for test, given, default in ((isposinf, posinf, largest), (isneginf, neginf, -largest)):
-        result = where_selected(test(x), convert(default if given is None else given, x.dtype), result)
+        result = where_selected(
+            test(x), convert(default if given is None else given, x.dtype), result
+        )
     return result
 
 

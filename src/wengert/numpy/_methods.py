@@ -13,12 +13,16 @@ from wengert._impl.core.array import Array, ConcreteArray
 from wengert.numpy import _arithmetic as arithmetic
 from wengert.numpy import _conversion as conversion
 from wengert.numpy import _floating as floating
+from wengert.numpy import _index_arrays as index_arrays
+from wengert.numpy import _indexing as indexing
 from wengert.numpy import _logic as logic
 from wengert.numpy import _matrices as matrices
 from wengert.numpy import _products as products
 from wengert.numpy import _reductions as reductions
 from wengert.numpy import _repeating as repeating
 from wengert.numpy import _shapes as shapes
+from wengert.numpy import _sorting as sorting
+from wengert.numpy import _taking as taking
 from wengert.numpy._axes import is_sequence
 from wengert.numpy._placement import place
 from wengert.numpy._promotion import ARRAY_LIKE, NDArray
@@ -129,7 +133,7 @@ def _astype(self: Array, dtype: Any, copy: bool = False, device: Any = None) -> 
 
 def _compress(self: Array, condition: Any, axis: int | None = None, **options: Any) -> NDArray:
     """The slices along an axis for which a condition holds."""
-    return indexing.compress(condition, self, axis, **options)
+    return taking.compress(condition, self, axis, **options)
 
 
 def _byteswap(self: Any) -> NDArray:
@@ -167,11 +171,13 @@ _MEMBERS: dict[str, Any] = {
     "__abs__": arithmetic.absolute,
     "__invert__": logic.invert,
     "__round__": _round,
+    "__getitem__": indexing.getitem,
     "__setitem__": _setitem,
     "__iter__": _iterate,
     "__reversed__": lambda self: _iterate(shapes.flip(self, 0)),
     "__array_namespace__": _namespace,
     "__array_module__": _array_module,
+    "at": property(indexing.AtIndexer, doc="Indexed updates, as in `x.at[index].set(value)`."),
     "T": property(shapes.transpose),
     "mT": property(shapes.matrix_transpose),
     "real": property(floating.real),
@@ -190,11 +196,14 @@ _SAME_AS_FUNCTIONS = {
     arithmetic: "clip",
     conversion: "copy view",
     floating: "conjugate round",
+    index_arrays: "nonzero",
+    taking: "choose take",
     matrices: "diagonal trace",
     products: "dot",
     reductions: "all any argmax argmin cumprod cumsum max mean min prod ptp std sum var",
     repeating: "repeat",
     shapes: "ravel squeeze swapaxes",
+    sorting: "argpartition argsort searchsorted sort",
 }
 
 

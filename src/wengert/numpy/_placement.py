@@ -12,3 +12,8 @@ def place(x: Any, device: Any = None, out_sharding: Any = None) -> Any:
     if device is not None and out_sharding is not None:
         raise ValueError("Pass `device` or `out_sharding`, not both.")
     raise NotImplementedError("Arrays can't be placed on a chosen device or sharding yet.")
+
+
+def available_devices() -> list[Any]:
+    """The devices that `place` accepts."""
+    return []

@@ -182,7 +182,9 @@ def vecdot(
         raise ValueError(f"vecdot needs axes of one length, got {x1.shape[-1]} and {x2.shape[-1]}.")
     check_rank_promotion("vecdot", [x1.shape[:-1], x2.shape[:-1]])
     rows = with_shape(conjugate(x1), (*x1.shape[:-1], 1, x1.shape[-1]))
-    result = _batched_matmul(rows, with_shape(x2, (*x2.shape, 1)), precision, preferred_element_type)
+    result = _batched_matmul(
+        rows, with_shape(x2, (*x2.shape, 1)), precision, preferred_element_type
+    )
     return with_shape(result, result.shape[:-2])
 
 

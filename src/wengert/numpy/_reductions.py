@@ -155,7 +155,9 @@ def _extremum(
     refuse_out(name, out)
     x = ensure_array(name, a)
     x = convert(x, x.dtype)
-    primitive, combine = (ops.reduce_max_p, maximum) if name == "max" else (ops.reduce_min_p, minimum)
+    primitive, combine = (
+        (ops.reduce_max_p, maximum) if name == "max" else (ops.reduce_min_p, minimum)
+    )
     if where is not None:
         if initial is None:
             raise ValueError(
@@ -217,7 +219,9 @@ def all(
 ) -> NDArray:
     """Whether every element is true, over some axes."""
     refuse_out("all", out)
-    return _total("prod", as_boolean(ensure_array("all", a)), axis, bool, keepdims, None, where, False)
+    return _total(
+        "prod", as_boolean(ensure_array("all", a)), axis, bool, keepdims, None, where, False
+    )
 
 
 def any(
@@ -230,7 +234,9 @@ def any(
 ) -> NDArray:
     """Whether some element is true, over some axes."""
     refuse_out("any", out)
-    return _total("sum", as_boolean(ensure_array("any", a)), axis, bool, keepdims, None, where, False)
+    return _total(
+        "sum", as_boolean(ensure_array("any", a)), axis, bool, keepdims, None, where, False
+    )
 
 
 def count_nonzero(a: ArrayLike, axis: Axis = None, keepdims: bool = False) -> NDArray:
@@ -443,4 +449,6 @@ def cumulative_prod(
     x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> NDArray:
     """Running products along an axis, optionally starting with 1."""
-    return _running("cumulative_prod", ops.cumprod_p, x, axis, dtype, 1 if include_initial else None)
+    return _running(
+        "cumulative_prod", ops.cumprod_p, x, axis, dtype, 1 if include_initial else None
+    )

@@ -55,7 +55,9 @@ def _sources(counts: Any, total: int) -> NDArray:
     """Which element each of `total` places repeats. Any that are left over repeat the last."""
     counts = convert(counts, _INT32)
     begins = cumsum(counts) - counts
-    marks = put_at(zeros(total, _INT32), broadcast_to(np.int32(1), counts.shape), [begins], [0], "add")
+    marks = put_at(
+        zeros(total, _INT32), broadcast_to(np.int32(1), counts.shape), [begins], [0], "add"
+    )
     return cumsum(marks) - 1
 
 
@@ -89,7 +91,9 @@ def repeat(
         total = static_int(total_repeat_length, "total_repeat_length")
         sources = _sources(broadcast_to(repeats, (length,)), total)
     if length == 0:
-        return zeros_like(x, shape=resized_axis(x.shape, axis, sources.size), out_sharding=out_sharding)
+        return zeros_like(
+            x, shape=resized_axis(x.shape, axis, sources.size), out_sharding=out_sharding
+        )
     return place(moveaxis(take_at(x, [sources], [axis]), 0, axis), None, out_sharding)
 
 
@@ -117,7 +121,7 @@ def _rotate(x: Any, shift: Any, axis: int) -> NDArray:
 
 
 def roll(a: ArrayLike, shift: Any, axis: Any = None) -> NDArray:
-    """Shift elements along some axes, or the flattened array; what leaves one end enters the other."""
+    """Shift elements cyclically along some axes, or along the flattened array."""
     x = ensure_array("roll", a)
     if axis is None:
         return with_shape(roll(ravel(x), shift, 0), x.shape)

@@ -34,7 +34,9 @@ def where_selected(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> NDArray:
     shapes = {z.aval.shape for z in operands} - {()}
     if len(shapes) > 1:
         rank = len(broadcast_shape(*shapes))
-        operands = [with_shape(z, (1,) * (rank - z.ndim) + z.shape) if z.ndim else z for z in operands]
+        operands = [
+            with_shape(z, (1,) * (rank - z.ndim) + z.shape) if z.ndim else z for z in operands
+        ]
     return select_n_p.bind(*operands)
 
 
@@ -55,7 +57,9 @@ def select(
     return result
 
 
-def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> NDArray:
+def piecewise(
+    x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any
+) -> NDArray:
     """At each position, the function or constant whose condition is the last to hold.
 
     An extra entry of `funclist` applies where no condition holds; without it the result is 0.
@@ -77,6 +81,10 @@ def piecewise(x: ArrayLike, condlist: Any, funclist: Sequence[Any], *args: Any, 
     for number, function in enumerate(funclist):
         active = piece == number
         # Masking the argument keeps a NaN outside a function's piece from reaching the gradient.
-        value = function(pick(active, x, x.dtype.type(1)), *args, **kw) if callable(function) else function
+        value = (
+            function(pick(active, x, x.dtype.type(1)), *args, **kw)
+            if callable(function)
+            else function
+        )
         result = where_selected(active, convert(value, x.dtype), result)
     return result

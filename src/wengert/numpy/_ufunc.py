@@ -109,7 +109,9 @@ class ufunc:
                     f"reduction operation {self.__name__!r} does not have an identity, so to use "
                     "a where mask one has to specify 'initial'."
                 )
-        return self._reduce(x, axis=axis, dtype=dtype, keepdims=keepdims, initial=initial, where=where)
+        return self._reduce(
+            x, axis=axis, dtype=dtype, keepdims=keepdims, initial=initial, where=where
+        )
 
     def _reduce_in_order(
         self, x: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any, where: Any
@@ -198,7 +200,9 @@ class ufunc:
 
         def step(totals: Any, inputs: Any) -> tuple[NDArray, None]:
             position, row = inputs
-            inside = with_shape((starts < position) & (position < stops), (len(starts),) + (1,) * row.ndim)
+            inside = with_shape(
+                (starts < position) & (position < stops), (len(starts),) + (1,) * row.ndim
+            )
             combined = convert(self._call(totals, row[None]), rows.dtype)
             return where_selected(inside, combined, totals), None
 
@@ -271,7 +275,11 @@ def _log_sum(function: Method, log_base: float) -> ufunc:
 
 
 add = _builtin(
-    arithmetic.add, 0, reduce=reductions.sum, accumulate=reductions.cumsum, at=_scatter("add", "max")
+    arithmetic.add,
+    0,
+    reduce=reductions.sum,
+    accumulate=reductions.cumsum,
+    at=_scatter("add", "max"),
 )
 multiply = _builtin(
     arithmetic.multiply,

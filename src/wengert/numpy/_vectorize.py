@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from wengert._impl.api.vmap import vmap
 from wengert._impl.base.tree import tree_map
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.avals import Shape
-from wengert._impl.api.vmap import vmap
 from wengert.numpy._axes import as_shape, canonical_axis, static_ints
 from wengert.numpy._conversion import asarray
 from wengert.numpy._creation import iota

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from wengert._impl.core.array import ArrayLike
+from wengert.numpy._index_arrays import nonzero
 from wengert.numpy._selection import where_selected
 
 
