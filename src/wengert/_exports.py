@@ -2,19 +2,21 @@
 
 SUBMODULES = frozenset(
     """
-    ad_checkpoint checkpoint_policies
+    ad_checkpoint checkpoint_policies custom_derivatives custom_transpose stages test_util
     compat dtypes errors flatten_util image lax nn numpy ops random scipy tree tree_util
     """.split()
 )
 
 # module -> names
 EXPORTS = {
-    "_impl.api.differentiation": "grad jvp linear_transpose linearize value_and_grad vjp",
+    "_impl.api.differentiation": """
+        fwd_and_bwd grad jvp linear_transpose linearize value_and_grad vjp
+    """,
     "_impl.api.inspection": "ShapeDtypeStruct eval_shape make_jaxpr",
     "_impl.api.checkpoint": "checkpoint",
     "_impl.api.jacobians": "hessian jacfwd jacrev",
     "_impl.api.transfer": "block_until_ready device_get device_put",
-    "_impl.api.jit": "jit",
+    "_impl.api.jit": "clear_caches jit",
     "_impl.api.vmap": "vmap",
     "_impl.base.config": """
         check_tracer_leaks debug_infs debug_nans default_device default_matmul_precision
@@ -24,9 +26,12 @@ EXPORTS = {
         threefry_partitionable
     """,
     "_impl.base.dtypes": "float0",
+    "_impl.control.closures": "closure_convert custom_gradient",
     "_impl.control.custom_jvp": "custom_jvp",
     "_impl.control.custom_vjp": "custom_vjp",
     "_impl.core.array": "Array",
+    "_impl.core.leaks": "checking_leaks",
+    "_impl.core.scopes": "ensure_compile_time_eval named_call named_scope",
     "_impl.core.avals": "ShapedArray",
     "tree_util": """
         tree_flatten tree_leaves tree_map tree_structure tree_transpose tree_unflatten

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from wengert._impl.base.source import at_user_line, function_name
-from wengert._impl.base.tree import PyTreeDef, keystr, tree_flatten, tree_flatten_with_path
-from wengert._impl.core.array import as_array, is_array_like
+from wengert._impl.base.tree import tree_flatten
+from wengert._impl.control.bodies import Body, argument_names, signature_of, trace_body
+from wengert._impl.core.array import is_array_like
 
 
 def check_callable(fun: Any) -> None:
@@ -32,13 +33,6 @@ def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in listed):
         raise TypeError(f"argument names must be strings, got {names!r}")
     return listed
-
-
-def signature_of(fun: Any) -> inspect.Signature | None:
-    try:
-        return inspect.signature(fun)
-    except (TypeError, ValueError):
-        return None
 
 
 def resolve_selection(
@@ -73,28 +67,27 @@ def resolve_selection(
     return chosen_numbers, chosen_names
 
 
-def argument_names(fun: Any, tree: PyTreeDef, positions: Sequence[int] | None = None) -> list[str]:
-    """How the user would write each leaf of an (args, kwargs) tree, such as `params['w']`.
-
-    `positions` gives the place of each of `args` among the function's arguments.
-    """
-    signature = signature_of(fun)
-    parameters = signature.parameters.values() if signature else ()
-    known = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    names = []
-    for (group, key, *path), _ in tree_flatten_with_path(tree.unflatten(range(tree.num_leaves)))[0]:
-        if group.idx == 1:
-            head = key.key
-        else:
-            position = key.idx if positions is None else positions[key.idx]
-            head = known[position] if position < len(known) else f"args[{position}]"
-        names.append(head + keystr(tuple(path)))
-    return names
+def is_same_static(x: Any, y: Any) -> bool:
+    """Whether two static arguments surely share a trace. Errors are left to the general path."""
+    try:
+        return type(x) is type(y) and hash(x) == hash(y) and bool(x == y)
+    except Exception:
+        return False
 
 
-def flatten_arrays(tree: Any) -> tuple[list[Any], PyTreeDef]:
-    leaves, treedef = tree_flatten(tree)
-    return list(map(as_array, leaves)), treedef
+class _Statics(tuple[Any, ...]):
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            return super().__eq__(other)
+        except Exception as error:
+            raise ValueError(
+                at_user_line(
+                    "Static arguments should be comparable using __eq__, but comparing "
+                    f"{[item[2] for item in self]} with those of an earlier call raised {error!r}."
+                )
+            ) from error
 
 
 class StaticSplit:
@@ -122,12 +115,10 @@ class StaticSplit:
     def statics(self) -> tuple[Any, ...]:
         """The place, type and value of each static argument, so `1`, `1.0` and `True` differ."""
         items = [*self.static_args.items(), *self.static_kwargs.items()]
-        return tuple((place, type(value), value) for place, value in items)
+        return _Statics((place, type(value), value) for place, value in items) if items else ()
 
-    def key(self) -> tuple[Any, ...]:
-        """`statics`, checked to be hashable."""
-        statics = self.statics()
-        for place, _, value in statics:
+    def check_hashable(self) -> None:
+        for place, _, value in self.statics():
             try:
                 hash(value)
             except TypeError as error:
@@ -138,7 +129,6 @@ class StaticSplit:
                         "hashable value, such as a tuple, or don't mark it static."
                     )
                 ) from None
-        return statics
 
     def names(self) -> list[str]:
         return argument_names(self.fun, self.tree, self.positions)
@@ -158,6 +148,13 @@ class StaticSplit:
                         )
                     ) from None
             raise
+
+    def trace(self, avals: Sequence[Any], purpose: str, owner: Any = None) -> Body:
+        """Trace the call for leaves of these types, unless `owner` has such a trace already."""
+        owner = self.fun if owner is None else owner
+        return trace_body(
+            self.call, self.tree, avals, purpose, owner, purpose, self.statics(), self.names
+        )
 
     def call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Call the function with these dynamic arguments."""

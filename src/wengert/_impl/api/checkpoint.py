@@ -6,13 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from wengert._impl.api.arguments import StaticSplit, as_indices, check_callable
-from wengert._impl.api.differentiation import abstractify
-from wengert._impl.base.source import api_boundary, at_user_line, function_name
-from wengert._impl.control.bodies import flatten_results, trace_body
+from wengert._impl.api.arguments import StaticSplit, as_indices, check_callable, resolve_selection
+from wengert._impl.base.source import api_boundary, at_user_line, function_name, wraps
+from wengert._impl.control.bodies import flatten_results
 from wengert._impl.control.checkpoint import remat_p
 from wengert._impl.control.policies import Policy, name_p
-from wengert._impl.core.array import as_array
+from wengert._impl.core.array import abstractify, as_array
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import Equation, Literal
 from wengert._impl.core.staging import constant_p, stage
@@ -25,6 +24,7 @@ def checkpoint(
     prevent_cse: bool | Sequence[bool] = True,
     policy: Policy | None = None,
     static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
     concrete: bool = False,
 ) -> Callable[..., Any]:
     """Make the backward pass compute the intermediate values of `fun` again, to save memory.
@@ -39,26 +39,30 @@ def checkpoint(
         )
     if fun is None:
         return functools.partial(
-            checkpoint, prevent_cse=prevent_cse, policy=policy, static_argnums=static_argnums
+            checkpoint,
+            prevent_cse=prevent_cse,
+            policy=policy,
+            static_argnums=static_argnums,
+            static_argnames=static_argnames,
         )
     check_callable(fun)
-    numbers = as_indices(static_argnums)
+    required = as_indices(static_argnums)
+    named, names = resolve_selection(fun, None, static_argnames, "static")
     barrier = any(prevent_cse) if isinstance(prevent_cse, Sequence) else bool(prevent_cse)
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun)
     @api_boundary
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        if any(not -len(args) <= i < len(args) for i in numbers):
+        if any(not -len(args) <= i < len(args) for i in required):
             raise ValueError(
                 at_user_line(
                     f"The `static_argnums` of checkpoint must be in range for {len(args)} "
                     f"positional arguments, but got {static_argnums}."
                 )
             )
-        split = StaticSplit(fun, numbers, (), args, kwargs)
+        split = StaticSplit(fun, required + named, names, args, kwargs)
         arrays = split.converted(as_array)
-        avals, variant = [x.aval for x in arrays], ("checkpoint", split.statics())
-        jaxpr, consts, tree = trace_body(split.call, split.tree, avals, "checkpoint", fun, variant)
+        jaxpr, consts, tree = split.trace([x.aval for x in arrays], "checkpoint")
         results = remat_p.bind(
             *consts, *arrays, jaxpr=jaxpr, policy=policy, prevent_cse=barrier, differentiated=False
         )

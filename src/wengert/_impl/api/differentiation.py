@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from wengert._impl.api.arguments import as_indices, check_callable, flatten_arrays
-from wengert._impl.base import dtypes
+from wengert._impl.api.arguments import as_indices, check_callable
+from wengert._impl.api.jit import jit
 from wengert._impl.base.lists import merge, where
-from wengert._impl.base.source import api_boundary, at_user_line, function_name
+from wengert._impl.base.source import api_boundary, at_user_line, function_name, wraps
 from wengert._impl.base.tree import Partial, PyTreeDef, tree_flatten, tree_leaves, tree_map
-from wengert._impl.control.bodies import cast_like, flatten_results
-from wengert._impl.core.array import aval_of, from_numpy
+from wengert._impl.control.bodies import cast_like, flatten_arrays, flatten_results
+from wengert._impl.core.array import abstractify, aval_of, from_numpy
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.trace import state
 from wengert._impl.transforms.jvp import jvp_flat
@@ -52,7 +52,7 @@ def _matching(kind: str, given: Any, tree: PyTreeDef, avals: Sequence[ShapedArra
     """The leaves of `given`, checked to be tangents or cotangents of values of types `avals`."""
     leaves, given_tree = flatten_arrays(given)
     if given_tree != tree:
-        raise ValueError(
+        raise (TypeError if kind == "tangent" else ValueError)(
             at_user_line(
                 f"unexpected tree structure of the {kind}: got {given_tree}, expected {tree}"
             )
@@ -99,7 +99,8 @@ def jvp(
         raise TypeError(
             at_user_line(
                 "primal and tangent arguments to jax.jvp must have the same tree structure; "
-                f"primals have tree structure {tree} whereas tangents have tree structure {tangent_tree}."
+                f"primals have tree structure {tree} whereas tangents have tree structure "
+                f"{tangent_tree}."
             )
         )
     for x, t in zip(points, directions):
@@ -155,8 +156,8 @@ class _Derivative:
         if len(cotangent) != 1:
             raise TypeError(
                 at_user_line(
-                    f"The function returned by `jax.vjp` was called with {len(cotangent)} arguments, "
-                    "but takes one: a cotangent with the structure of the function's whole result."
+                    f"The function returned by `jax.vjp` was called with {len(cotangent)} "
+                    "arguments, but takes one: a cotangent with the structure of the whole result."
                 )
             )
         given = _matching("cotangent", cotangent[0], self._out_tree, self._out_avals)
@@ -181,7 +182,7 @@ def _linearize(
 
 @api_boundary
 def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """The value of `fun` at `primals`, and a function from tangents there to the value's tangent."""
+    """The value of `fun` at `primals`, and a function from their tangents to its tangent."""
     return _linearize(fun, primals, has_aux, "push_forward")
 
 
@@ -233,7 +234,10 @@ def check_dtypes(
     """Raise unless each leaf's dtype is of one of `kinds`, or complex if `holomorphic`."""
     for aval in map(aval_of, tree_leaves(values)):
         if holomorphic and aval.kind != "c":
-            problem = f"{name} with holomorphic=True requires {role} with complex dtype, but got {aval.dtype.name}."
+            problem = (
+                f"{name} with holomorphic=True requires {role} with complex dtype, but got "
+                f"{aval.dtype.name}."
+            )
         elif not holomorphic and aval.kind not in kinds:
             wanted = "real- or complex-valued" if "c" in kinds else "real-valued"
             problem = f"{name} requires {wanted} {role}, but got {aval.dtype.name}. {cure}"
@@ -264,7 +268,7 @@ def value_and_grad(
     check_callable(fun)
     as_indices(argnums)
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun)
     @api_boundary
     def evaluate(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         restricted, chosen = choose_arguments(fun, argnums, args, kwargs)
@@ -301,7 +305,7 @@ def grad(
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun)
     @api_boundary
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, gradients = both(*args, **kwargs)
@@ -310,16 +314,23 @@ def grad(
     return gradient
 
 
-def abstractify(x: Any) -> ShapedArray:
-    """The abstract value of an array, or of anything with a shape and a dtype."""
-    if isinstance(x, ShapedArray):
-        return x
-    try:
-        return aval_of(x)
-    except TypeError:
-        if not (hasattr(x, "shape") and hasattr(x, "dtype")) or hasattr(x, "__array__"):
-            raise
-    return ShapedArray(x.shape, dtypes.canonicalize_dtype(x.dtype), getattr(x, "weak_type", False))
+def fwd_and_bwd(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int],
+    has_aux: bool = False,
+    jitted: bool = True,
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """`vjp` in halves: `fwd(*args) -> (value, residuals)` and `bwd(residuals, cotangent)`."""
+
+    def fwd(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        restricted, chosen = choose_arguments(fun, argnums, args, kwargs)
+        return vjp(restricted, *chosen, has_aux=has_aux)
+
+    def bwd(residuals: Any, cotangent: Any) -> Any:
+        gradients = residuals(cotangent)
+        return gradients if isinstance(argnums, Sequence) else gradients[0]
+
+    return (jit(fwd), jit(bwd)) if jitted else (fwd, bwd)
 
 
 @api_boundary
@@ -331,8 +342,7 @@ def linear_transpose(
         raise NotImplementedError("reduce_axes")
     leaves, in_tree = tree_flatten(primals)
     avals, flat = list(map(abstractify, leaves)), _Flat(fun, in_tree)
-    everything = iter(lambda: True, None)
-    rest = partial_eval_flat(flat, avals, everything)  # type: ignore[arg-type]
+    rest = partial_eval_flat(flat, avals, itertools.repeat(True))
     kinds = {aval.kind for aval in avals + rest.jaxpr.out_avals}
     if not (kinds <= {"f", "c", "0"} or kinds <= {"i", "u"}):
         raise TypeError(
@@ -348,13 +358,15 @@ def linear_transpose(
         if tree != flat.out_tree:
             raise TypeError(
                 at_user_line(
-                    f"cotangent tree does not match function output, expected {flat.out_tree} but got {tree}"
+                    f"cotangent tree does not match function output, expected {flat.out_tree} but "
+                    f"got {tree}"
                 )
             )
         if not all(x.aval.matches(aval) for x, aval in zip(given, rest.jaxpr.out_avals)):
             raise TypeError(
                 at_user_line(
-                    f"cotangent type does not match function output, expected {rest.jaxpr.out_avals} but got {[x.aval for x in given]}"
+                    f"cotangent type does not match function output, expected "
+                    f"{rest.jaxpr.out_avals} but got {[x.aval for x in given]}"
                 )
             )
         pulled = backward_pass(rest.jaxpr, [*residuals, *map(UndefinedPrimal, avals)], given)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wengert._impl.api.arguments import StaticSplit
+from wengert._impl.api.arguments import StaticSplit, is_same_static
 from wengert._impl.base.tree import PyTreeDef, treedef_children
 from wengert._impl.base.tree_codegen import flatten_source, unflatten_source
 from wengert._impl.core.array import ConcreteArray, as_array
@@ -19,7 +19,7 @@ FastPath = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
 
 def _converter(aval: ShapedArray, may_borrow: bool) -> Callable[[Any], Any]:
-    """Turns NumPy data and Python scalars into arrays, and leaves the rest for the call to refuse."""
+    """Makes arrays of NumPy data and Python scalars, and leaves the call to refuse the rest."""
     shape, dtype = aval.shape, aval.dtype
     may_borrow = may_borrow and not aval.weak_type
 
@@ -35,7 +35,11 @@ def _converter(aval: ShapedArray, may_borrow: bool) -> Callable[[Any], Any]:
 def make_fast_path(
     split: StaticSplit, context: Any, executable: Executable, out_tree: PyTreeDef
 ) -> FastPath:
-    namespace: dict[str, Any] = {"expected": context, "call": executable.call}
+    namespace: dict[str, Any] = {
+        "expected": context,
+        "call": executable.call,
+        "same": is_same_static,
+    }
     args_tree, kwargs_tree = treedef_children(split.tree)
     trees = dict(zip(split.positions, treedef_children(args_tree)))
     keywords = [*kwargs_tree.unflatten(range(kwargs_tree.num_leaves))]
@@ -46,7 +50,7 @@ def make_fast_path(
     lines = [f"if context is not expected or len(args) != {count} or {other_keywords}: return None"]
     leaves: list[str] = []
 
-    def fetch(place: int | str) -> str:
+    def fetch(place: Any) -> str:
         name = f"x{len(lines)}"
         namespace[f"{name}_key"] = place
         lines.append(
@@ -57,8 +61,7 @@ def make_fast_path(
     for place, value in [*split.static_args.items(), *split.static_kwargs.items()]:
         name = fetch(place)
         namespace[fixed := f"{name}_value"] = value
-        differs = f"type({name}) is not type({fixed}) or hash({name}) != hash({fixed}) or not {name} == {fixed}"
-        lines.append(f"if {name} is not {fixed} and ({differs}): return None")
+        lines.append(f"if {name} is not {fixed} and not same({name}, {fixed}): return None")
     for place, tree in [*trees.items(), *keyword_trees.items()]:
         more_lines, more_leaves = flatten_source(tree, fetch(place), namespace)
         lines += more_lines
@@ -72,4 +75,4 @@ def make_fast_path(
     more_lines, result = unflatten_source(out_tree, outputs, namespace)
     body = "\n ".join([*lines, *more_lines, f"return ({result},)"])
     exec(compile(f"def repeat(context, args, kwargs):\n {body}", __file__, "exec"), namespace)
-    return namespace["repeat"]
+    return namespace.pop("repeat")  # no cycle, so that the code is freed with the function

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from wengert._impl.api.arguments import StaticSplit, as_indices, check_callable
-from wengert._impl.api.differentiation import abstractify
 from wengert._impl.base import dtypes
-from wengert._impl.base.source import api_boundary, function_name
+from wengert._impl.base.source import api_boundary, function_name, wraps
 from wengert._impl.control.bodies import flatten_results
+from wengert._impl.core.array import abstractify
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import ClosedJaxpr, close_over
 from wengert._impl.core.staging import stage
@@ -92,7 +91,7 @@ def make_jaxpr(
     check_callable(fun)
     numbers = as_indices(static_argnums)
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun)
     @api_boundary
     def traced(*args: Any, **kwargs: Any) -> ClosedJaxpr | tuple[ClosedJaxpr, Any]:
         split, trees = StaticSplit(fun, numbers, (), args, kwargs), []
@@ -106,7 +105,9 @@ def make_jaxpr(
         with ExitStack() as axes:
             for name, size in axis_env or ():
                 axes.enter_context(named_axis(name, size))
-            closed = close_over(*stage(flat, split.converted(abstractify), description))
+            closed = close_over(
+                *stage(flat, split.converted(abstractify), description, split.names)
+            )
         return (
             (closed, trees[0].unflatten(map(describe, closed.out_avals)))
             if return_shape

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from wengert._impl.api.arguments import as_indices, check_callable, flatten_arrays
+from wengert._impl.api.arguments import as_indices, check_callable
 from wengert._impl.api.differentiation import (
     check_dtypes,
     check_reverse_inputs,
@@ -19,8 +18,9 @@ from wengert._impl.api.differentiation import (
     vjp,
 )
 from wengert._impl.api.vmap import vmap
-from wengert._impl.base.source import api_boundary
+from wengert._impl.base.source import api_boundary, wraps
 from wengert._impl.base.tree import tree_flatten
+from wengert._impl.control.bodies import flatten_arrays
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.ops import shape
 from wengert._impl.ops.broadcasting import broadcasted_iota
@@ -42,7 +42,7 @@ def _unit_vectors(avals: Sequence[ShapedArray]) -> list[Any]:
     for aval, start in zip(avals, starts):
         rows, columns = (broadcasted_iota(np.int32, (total, aval.size), axis) for axis in (0, 1))
         ones = eq(rows, add(columns, np.int32(start)) if start else columns)
-        basis.append(shape.reshape(convert(ones, aval.dtype), (total, *aval.shape)))
+        basis.append(shape.reshape(convert(ones, aval.dtype, aval.weak_type), (total, *aval.shape)))
     return basis
 
 
@@ -75,7 +75,7 @@ def jacfwd(
     check_callable(fun)
     as_indices(argnums)
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun)
     @api_boundary
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         restricted, chosen = choose_arguments(fun, argnums, args, kwargs)
@@ -115,7 +115,7 @@ def jacrev(
     check_callable(fun)
     as_indices(argnums)
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun)
     @api_boundary
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         restricted, chosen = choose_arguments(fun, argnums, args, kwargs)

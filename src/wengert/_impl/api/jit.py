@@ -10,29 +10,38 @@ from typing import Any
 
 from wengert._impl.api.arguments import StaticSplit, check_callable, resolve_selection
 from wengert._impl.api.fast_path import FastPath, make_fast_path
+from wengert._impl.api.stages import Lowered, Program, Traced
 from wengert._impl.base import config
 from wengert._impl.base.config import trace_context
-from wengert._impl.base.source import function_name, hide_library_frames
+from wengert._impl.base.source import (
+    api_boundary,
+    copy_metadata,
+    function_name,
+    hide_library_frames,
+)
 from wengert._impl.base.tree import treedef_children
-from wengert._impl.control.bodies import Body, forget_bodies, trace_body
+from wengert._impl.control.bodies import Body, argument_names
 from wengert._impl.control.call import jit_p
-from wengert._impl.core.array import as_array
+from wengert._impl.control.trace_cache import KeepsTraces, forget_all_traces, traces_of
+from wengert._impl.core.array import abstractify, as_array
 from wengert._impl.core.avals import ShapedArray
-from wengert._impl.core.eager import EAGER, is_checking_floats
+from wengert._impl.core.eager import EAGER, forget_kernels, is_checking_floats
 from wengert._impl.core.trace import state
-from wengert._impl.runtime.executable import executable_for
 
 _FAST_PATHS = 4  # signatures of one function that are tried before the general path
 
 living_functions: weakref.WeakSet[Jitted] = weakref.WeakSet()
 
 
-class Jitted:
+class Jitted(KeepsTraces):
     """A function that `jit` has wrapped."""
+
+    # In slots, so that `functools.wraps` doesn't copy them to a wrapper.
+    __slots__ = ("_fun", "_options", "_static", "_donated", "_fast_paths", "_paths_by_signature")
 
     def __init__(self, fun: Callable[..., Any], options: dict[str, Any]) -> None:
         check_callable(fun)
-        functools.update_wrapper(self, fun, updated=())
+        copy_metadata(self, fun)
         self._fun, self._options = fun, options
         self._static = resolve_selection(
             fun, options["static_argnums"], options["static_argnames"], "static"
@@ -67,7 +76,31 @@ class Jitted:
         return StaticSplit(self._fun, *self._static, args, kwargs)
 
     def _trace(self, split: StaticSplit, avals: Sequence[ShapedArray]) -> Body:
-        return trace_body(split.call, split.tree, avals, "jit", self._fun, ("jit", split.key()))
+        split.check_hashable()
+        return split.trace(avals, "jit", self._owner())
+
+    def _owner(self) -> Any:
+        """What keeps the traces. A bound method can't, and is a new object at each access."""
+        return self if isinstance(self._fun, types.MethodType) else self._fun
+
+    def _program(self, split: StaticSplit, body: Body) -> Program:
+        names = functools.partial(argument_names, self._fun, split.tree, split.positions)
+        donated, keep_unused = self._donated_leaves(split), self._options["keep_unused"]
+        return Program(function_name(self._fun), body, split.tree, donated, keep_unused, names)
+
+    @api_boundary
+    def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
+        """Trace the function. Of the arrays, only shapes and dtypes are used."""
+        split = self._split(args, kwargs)
+        return Traced(self._program(split, self._trace(split, split.converted(abstractify))))
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Trace the function, and make it ready to compile."""
+        return self.trace(*args, **kwargs).lower()
+
+    def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The shapes and dtypes of what the function would return."""
+        return self.trace(*args, **kwargs).out_info
 
     def _donated_leaves(self, split: StaticSplit) -> tuple[int, ...]:
         numbers, names = self._donated
@@ -86,14 +119,14 @@ class Jitted:
             return self._fun(*args, **kwargs)
         split = self._split(args, kwargs)
         arrays = split.converted(as_array)
-        jaxpr, consts, out_tree = self._trace(split, [x.aval for x in arrays])
+        jaxpr, consts, out_tree = body = self._trace(split, [x.aval for x in arrays])
         if state.trace is not EAGER or consts:
             if self._options["inline"]:
                 return out_tree.unflatten(jaxpr(*consts, *arrays))
             return out_tree.unflatten(
                 jit_p.bind(*consts, *arrays, jaxpr=jaxpr, name=function_name(self._fun))
             )
-        executable = executable_for(jaxpr, self._donated_leaves(split))
+        executable = self._program(split, body).compile()
         results = out_tree.unflatten(executable.run(arrays))
         if not is_checking_floats():
             self._remember(split, executable, out_tree)
@@ -116,7 +149,7 @@ class Jitted:
         """Forget this function's traces and compiled code."""
         self._fast_paths = ()
         self._paths_by_signature.clear()
-        forget_bodies(self._fun)
+        traces_of(self._owner()).bodies.clear()
 
     def _cache_size(self) -> int:
         return len(self._paths_by_signature)
@@ -131,6 +164,14 @@ class Jitted:
         return f"<jit of {self._fun!r}>"
 
 
+def clear_caches() -> None:
+    """Forget all traces and compiled code. Code that is kept on disk stays there."""
+    for function in list(living_functions):
+        function.clear_cache()
+    forget_all_traces()
+    forget_kernels()
+
+
 def jit(
     fun: Callable[..., Any] | None = None,
     *,
@@ -138,12 +179,16 @@ def jit(
     static_argnames: str | Sequence[str] | None = None,
     donate_argnums: int | Sequence[int] | None = None,
     donate_argnames: str | Sequence[str] | None = None,
+    keep_unused: bool = False,
     inline: bool = False,
+    compiler_options: dict[str, Any] | None = None,
 ) -> Any:
     """Compile `fun` to native code, once for each combination of argument types and static values.
 
     A donated argument's memory may be reused for the results, and the argument is deleted. With
-    `inline`, an enclosing trace sees the function's operations in place of a call.
+    `inline`, an enclosing trace sees the function's operations in place of a call. Unless
+    `keep_unused`, an argument that the results don't need is neither counted as memory nor donated.
+    XLA's `compiler_options` are hints that change no result.
     """
     options = {name: value for name, value in locals().items() if name != "fun"}
     return functools.partial(jit, **options) if fun is None else Jitted(fun, options)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from wengert._impl.api.arguments import argument_names, check_callable
-from wengert._impl.base.source import api_boundary, at_user_line, function_name
+from wengert._impl.api.arguments import check_callable
+from wengert._impl.base.source import api_boundary, at_user_line, function_name, wraps
 from wengert._impl.base.tree import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves
-from wengert._impl.control.bodies import leaf_paths
+from wengert._impl.control.bodies import argument_names, leaf_paths
+from wengert._impl.core import hooks
 from wengert._impl.core.array import aval_of, is_array_like
 from wengert._impl.core.leaks import check_no_leaks
 from wengert._impl.core.trace import named_axis
@@ -49,9 +49,9 @@ def mapped_size(
         if not -len(shape) <= axis < len(shape):
             raise ValueError(
                 at_user_line(
-                    f"{name} was requested to map its argument {names()[i]} along axis {axis}, which "
-                    f"implies that its rank should be at least {axis + 1 if axis >= 0 else -axis}, "
-                    f"but is only {len(shape)} (its shape is {shape}). Use None in in_axes for it."
+                    f"{name} was requested to map its argument {names()[i]} along axis {axis}, "
+                    f"which implies that its rank should be at least {max(axis + 1, -axis)}, but "
+                    f"is only {len(shape)} (its shape is {shape}). Use None in in_axes for it."
                 )
             )
         sizes[i] = shape[axis]
@@ -65,7 +65,8 @@ def mapped_size(
     if len(distinct) > 1:
         listed = [f"  * axis_size is {given}"] if given is not None else []
         listed += [
-            f"  * axis {axes[i]} of argument {names()[i]}, of type {aval_of(leaves[i]).str_short()}, has size {size}"
+            f"  * axis {axes[i]} of argument {names()[i]}, of type "
+            f"{aval_of(leaves[i]).str_short()}, has size {size}"
             for i, size in sizes.items()
         ]
         raise ValueError(
@@ -85,11 +86,13 @@ def vmap(
     axis_name: Hashable = None,
     axis_size: int | None = None,
     spmd_axis_name: Any = None,
+    sum_match: bool = False,
 ) -> Callable[..., Any]:
     """A function that maps `fun` over an axis of its arguments, with no Python loop.
 
     `in_axes` and `out_axes` are tree prefixes of ints, or None for what is not mapped. Keyword
-    arguments are mapped over axis 0. Collectives refer to the axis by `axis_name`.
+    arguments are mapped over axis 0. Collectives refer to the axis by `axis_name`. With
+    `sum_match`, a mapped output whose `out_axes` entry is None is summed over the axis.
     """
     check_callable(fun)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
@@ -104,21 +107,22 @@ def vmap(
         if not all(type(axis) is int for axis in tree_leaves(axes)):
             raise TypeError(
                 at_user_line(
-                    f"vmap {option} must be an int, None, or (nested) container with those types as leaves, but got {axes}."
+                    f"vmap {option} must be an int, None, or (nested) container with those "
+                    f"types as leaves, but got {axes}."
                 )
             )
     if spmd_axis_name is not None and type(spmd_axis_name) is not tuple:
         spmd_axis_name = (spmd_axis_name,)
 
-    @functools.wraps(fun, updated=())
+    @wraps(fun)
     @api_boundary
     def mapped(*args: Any, **kwargs: Any) -> Any:
         if type(in_axes) is tuple and len(in_axes) != len(args):
             raise ValueError(
                 at_user_line(
                     "vmap in_axes must be an int, None, or a tuple of entries corresponding to the "
-                    f"positional arguments passed to the function, but got len(in_axes)={len(in_axes)}, "
-                    f"len(args)={len(args)}."
+                    f"positional arguments passed to the function, but got "
+                    f"len(in_axes)={len(in_axes)}, len(args)={len(args)}."
                 )
             )
         leaves, tree = tree_flatten((args, kwargs))
@@ -130,7 +134,8 @@ def vmap(
             BatchTrace(BatchAxis(axis_name, size, spmd_axis_name)) as trace,
         ):
             elements = [
-                x if axis is None else trace.join(x, axis % x.ndim) for x, axis in zip(leaves, axes)
+                x if axis is None else trace.join(x, axis % aval_of(x).ndim)
+                for x, axis in zip(leaves, axes)
             ]
             args, kwargs = tree.unflatten(elements)
             results, out_tree = tree_flatten(fun(*args, **kwargs))
@@ -138,7 +143,12 @@ def vmap(
         del elements, args, kwargs, results
         check_no_leaks(trace, pairs)
         wanted = axes_by_leaf("vmap out_axes", out_tree, out_axes)
-        stacked = [_stack(fun, out_tree, i, *pairs[i], size, axis) for i, axis in enumerate(wanted)]
+        stacked = [
+            hooks.reduce_sum(x, (axis,))
+            if sum_match and axis is not None and wanted[i] is None
+            else _stack(fun, out_tree, i, x, axis, size, wanted[i])
+            for i, (x, axis) in enumerate(pairs)
+        ]
         return out_tree.unflatten(stacked)
 
     return mapped
@@ -149,15 +159,13 @@ def _stack(
 ) -> Any:
     if wanted is None and axis is None:
         return x
+    error: type[Exception] = ValueError
     if not is_array_like(x):
         error, problem = TypeError, f"has type {type(x)}, which is not a valid JAX type"
     elif wanted is None:
-        error, problem = ValueError, "has a mapped axis, but its out_axes entry is None"  # type: ignore[assignment]
+        problem = "has a mapped axis, but its out_axes entry is None"
     elif not -(rank := aval_of(x).ndim + (axis is None)) <= wanted < rank:
-        error, problem = (
-            ValueError,
-            f"has rank {rank} once mapped, so out_axes {wanted} is out of bounds",
-        )  # type: ignore[assignment]
+        problem = f"has rank {rank} once mapped, so out_axes {wanted} is out of bounds"
     else:
         return place_batch(x, axis, size, wanted)
     raise error(

@@ -56,6 +56,9 @@ debug_infs = _traced("debug_infs", False, bool, "Raise an error when an operatio
 check_tracer_leaks = _traced(
     "check_tracer_leaks", False, bool, "Raise an error when a tracer outlives its transformation."
 )
+eager_constant_folding = _traced(
+    "eager_constant_folding", False, bool, "While tracing, run operations on known values at once."
+)
 numpy_rank_promotion = _traced(
     "numpy_rank_promotion",
     "allow",

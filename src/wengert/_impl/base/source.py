@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType, TracebackType
+from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, TypeVar
 
 from wengert._impl.base import config
@@ -72,6 +72,17 @@ def function_name(function: Any) -> str:
         function = function.func
     name = getattr(function, "__name__", None)
     return name if isinstance(name, str) else type(function).__name__
+
+
+def copy_metadata(wrapper: _Function, function: Any) -> _Function:
+    """Give `wrapper` the name and docstring of `function`, and its attributes if it is plain."""
+    updated = ("__dict__",) if isinstance(function, FunctionType) else ()
+    return functools.update_wrapper(wrapper, function, updated=updated)  # type: ignore[return-value]
+
+
+def wraps(function: Any) -> Callable[[_Function], _Function]:
+    """`copy_metadata`, as a decorator."""
+    return lambda wrapper: copy_metadata(wrapper, function)
 
 
 def hide_library_frames(error: BaseException) -> None:

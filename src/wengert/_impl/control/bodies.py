@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
+import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
+from wengert._impl.base import config
 from wengert._impl.base.config import trace_context
 from wengert._impl.base.lists import either
 from wengert._impl.base.source import at_user_line, function_name
-from wengert._impl.base.tree import PyTreeDef, keystr, tree_flatten, tree_flatten_with_path
+from wengert._impl.base.tree import (
+    PyTreeDef,
+    keystr,
+    tree_flatten,
+    tree_flatten_with_path,
+    treedef_tuple,
+)
+from wengert._impl.control.trace_cache import (
+    Signature,
+    Traces,
+    explain_miss,
+    log,
+    note_compilation,
+    traces_of,
+)
 from wengert._impl.core import hooks
 from wengert._impl.core.array import as_array, is_array_like
 from wengert._impl.core.avals import ShapedArray
@@ -19,6 +36,7 @@ from wengert._impl.core.jaxpr import Jaxpr, Var
 from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.core.staging import stage_closed, stage_open
 from wengert._impl.core.trace import state
+from wengert._impl.core.typecheck import check_same_types
 from wengert._impl.ops.elementwise import convert_element_type_p
 
 
@@ -30,8 +48,9 @@ class Body(NamedTuple):
     out_tree: PyTreeDef
 
 
-_bodies: WeakKeyDictionary[Any, dict[Hashable, Body]] = WeakKeyDictionary()
-_BODIES_PER_FUNCTION = 2048
+def flatten_arrays(tree: Any) -> tuple[list[Any], PyTreeDef]:
+    leaves, treedef = tree_flatten(tree)
+    return list(map(as_array, leaves)), treedef
 
 
 def flatten_results(results: Any, description: str) -> tuple[list[Any], PyTreeDef]:
@@ -56,40 +75,73 @@ def trace_body(
     purpose: str,
     owner: Any = None,
     variant: Hashable = None,
+    statics: tuple[Any, ...] = (),
+    names: Callable[[], list[str]] | None = None,
 ) -> Body:
     """Trace `function(*arguments)`, once for each signature.
 
-    A wrapper names the user's function as `owner`, and what else determines it as `variant`.
+    A wrapper names the user's function as `owner`, and what else determines it as `variant` and
+    `statics`. `names()` gives the names of the leaves, for messages.
     """
     owner = function if owner is None else owner
-    key = (variant, in_tree, tuple(avals), trace_context(), state.axis_sizes)
+    traces: Traces | None = traces_of(owner)
+    key = Signature(variant, statics, in_tree, tuple(avals), trace_context(), state.axis_sizes)
     try:
-        known = _bodies.setdefault(owner, {})
-        body = known.get(key)
-    except TypeError:  # the function or a tree's metadata can't be hashed or weakly referenced
-        known, body, key = {}, None, None  # type: ignore[assignment]
-    if body is None:
-        description, trees = f"the function {function_name(owner)} for {purpose}", []
+        if traces and (body := traces.bodies.get(key)) is not None:
+            return body
+    except TypeError:  # a static argument or a tree's metadata can't be hashed
+        traces = None
+    description, trees = f"the function {function_name(owner)} for {purpose}", []
+    names = names or functools.partial(_leaf_names, function, in_tree)
+    if config.explain_cache_misses.value and traces:
+        explain_miss(description, key, traces, names)
 
-        def flat(*leaves: Any) -> list[Any]:
-            results, tree = flatten_results(function(*in_tree.unflatten(leaves)), description)
-            trees.append(tree)
-            return results
+    def flat(*leaves: Any) -> list[Any]:
+        results, tree = flatten_results(function(*in_tree.unflatten(leaves)), description)
+        trees.append(tree)
+        return results
 
-        body = Body(*stage_open(flat, avals, description), trees[0])
-        if not body.consts:
-            if len(known) >= _BODIES_PER_FUNCTION:
-                known.clear()
-            known[key] = body
+    start = time.perf_counter()
+    body = Body(*stage_open(flat, avals, description, names), trees[0])
+    if config.log_compiles.value:
+        log(f"Finished tracing {description} in {time.perf_counter() - start:.6f} sec")
+    if traces and not body.consts:
+        traces.remember(key, body)
     return body
 
 
-def forget_bodies(owner: Any = None) -> None:
-    """Drop the traces of one function, or of all."""
-    if owner is None:
-        _bodies.clear()
-    elif owner in _bodies:
-        del _bodies[owner]
+def signature_of(fun: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(fun)
+    except (TypeError, ValueError):
+        return None
+
+
+def argument_names(fun: Any, tree: PyTreeDef, positions: Sequence[int] | None = None) -> list[str]:
+    """How the user would write each leaf of an (args, kwargs) tree, such as `params['w']`.
+
+    `positions` gives the place of each of `args` among the function's arguments.
+    """
+    signature = signature_of(fun)
+    parameters = signature.parameters.values() if signature else ()
+    known = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names = []
+    for group, key, *path in _key_paths(tree):
+        if group.idx == 1:
+            head = key.key
+        else:
+            position = key.idx if positions is None else positions[key.idx]
+            head = known[position] if position < len(known) else f"args[{position}]"
+        names.append(head + keystr(tuple(path)))
+    return names
+
+
+def _leaf_names(function: Any, args_tree: PyTreeDef) -> list[str]:
+    return argument_names(function, treedef_tuple([args_tree, tree_flatten({})[1]]))
+
+
+def _key_paths(tree: PyTreeDef) -> list[Any]:
+    return [path for path, _ in tree_flatten_with_path(tree.unflatten(range(tree.num_leaves)))[0]]
 
 
 def share_consts(bodies: Sequence[Body]) -> tuple[list[Jaxpr], list[Any]]:
@@ -123,10 +175,7 @@ def cast_outputs(jaxpr: Jaxpr, avals: Sequence[ShapedArray]) -> Jaxpr:
 
 
 def leaf_paths(tree: PyTreeDef) -> list[str]:
-    return [
-        keystr(path)
-        for path, _ in tree_flatten_with_path(tree.unflatten(range(tree.num_leaves)))[0]
-    ]
+    return list(map(keystr, _key_paths(tree)))
 
 
 def fixed_point(flags: Sequence[bool], step: Callable[[list[bool]], Sequence[bool]]) -> list[bool]:
@@ -140,6 +189,10 @@ def fixed_point(flags: Sequence[bool], step: Callable[[list[bool]], Sequence[boo
 def higher_order(name: str, shape_rule: Callable[..., Any], **rules: Any) -> Primitive:
     """A primitive whose parameters hold jaxprs, and whose effects are theirs."""
     return builtin(name, shape_rule, multiple_results=True, effects_rule=_inner_effects, **rules)
+
+
+def check_call_operands(*avals: ShapedArray, **params: Any) -> None:
+    check_same_types("The operands", avals, (params.get("jaxpr") or params["call_jaxpr"]).in_avals)
 
 
 def _inner_effects(*avals: ShapedArray, **params: Any) -> Effects:
@@ -158,6 +211,7 @@ def compile_or(primitive: Primitive, key: str, interpret: Callable[..., Any]) ->
         jaxpr = params[key].memoize(
             (primitive, avals, others), lambda: single_equation(primitive, avals, params)
         )
+        note_compilation(jaxpr, primitive.name)
         return hooks.run_compiled(jaxpr, args)
 
     return rule

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from wengert._impl.base.lists import merge, split_list, where, where_not
-from wengert._impl.control.bodies import higher_order
+from wengert._impl.control.bodies import check_call_operands, higher_order
+from wengert._impl.control.trace_cache import note_compilation
 from wengert._impl.core import hooks
 from wengert._impl.core.eager import may_compile
 from wengert._impl.core.jaxpr import Equation, Jaxpr
@@ -66,6 +67,7 @@ def call_primitive(name: str) -> Primitive:
     primitive = higher_order(
         name,
         lambda *avals, jaxpr, **params: jaxpr.out_avals,
+        check_operands=check_call_operands,
         jvp=jvp,
         transpose=transpose,
         axis_batch=batch,
@@ -90,7 +92,10 @@ def _prune_call(eqn: Equation, used: Sequence[bool]) -> Equation:
 
 
 def _run(*args: Any, jaxpr: Jaxpr, name: str) -> Sequence[Any]:
-    return hooks.run_compiled(jaxpr, args) if may_compile() else jaxpr(*args)
+    if not may_compile():
+        return jaxpr(*args)
+    note_compilation(jaxpr, f"jit({name})")
+    return hooks.run_compiled(jaxpr, args)
 
 
 jit_p = call_primitive("jit")

@@ -14,6 +14,7 @@ from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
 from wengert._impl.core.staging import stage_closed
+from wengert._impl.core.typecheck import check_same_types
 from wengert._impl.ops.elementwise import eq, select_n_p, stop_gradient_p
 from wengert._impl.transforms.batching import BatchAxis, batch_jaxpr, place_batch
 from wengert._impl.transforms.dce import keep_inputs, prune
@@ -30,6 +31,12 @@ def _result_types(*avals: ShapedArray, branches: Branches) -> list[ShapedArray]:
         shaped(options[0].shape, options[0].dtype, all(aval.weak_type for aval in options))
         for options in zip(*(branch.out_avals for branch in branches))
     ]
+
+
+def _check_operands(*avals: ShapedArray, branches: Branches) -> None:
+    for branch in branches:
+        check_same_types("The operands", avals, [ShapedArray((), "int32"), *branch.in_avals])
+        check_same_types("A branch's outputs", branch.out_avals, branches[0].out_avals)
 
 
 def _evaluate(index: Any, *args: Any, branches: Branches) -> list[Any]:
@@ -173,6 +180,7 @@ cond_p = higher_order(
     "cond",
     _result_types,
     eager_rule=_evaluate,
+    check_operands=_check_operands,
     jvp=_jvp,
     partial_eval=_partial_eval,
     transpose=_transpose,

@@ -12,9 +12,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wengert._impl.base.lists import merge, split_list, where, where_not
-from wengert._impl.base.source import at_user_line, function_name
-from wengert._impl.base.tree import PyTreeDef, tree_flatten
-from wengert._impl.control.bodies import flatten_results, higher_order, leaf_paths
+from wengert._impl.base.source import at_user_line, copy_metadata, function_name
+from wengert._impl.base.tree import PyTreeDef
+from wengert._impl.control.bodies import (
+    check_call_operands,
+    flatten_arrays,
+    flatten_results,
+    higher_order,
+    leaf_paths,
+    signature_of,
+)
+from wengert._impl.control.trace_cache import KeepsTraces
 from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import Jaxpr
@@ -54,9 +62,9 @@ class Closure:
 
 
 class Rule:
-    """A flat JVP rule, as the parameter of an equation."""
+    """A flat JVP or transpose rule, as the parameter of an equation."""
 
-    def __init__(self, name: str, apply: Callable[[Sequence[Any], Sequence[Any]], Pair]) -> None:
+    def __init__(self, name: str, apply: Callable[[Sequence[Any], Sequence[Any]], Any]) -> None:
         self.name, self.apply = name, apply
 
     def __repr__(self) -> str:
@@ -73,12 +81,11 @@ class CustomCall:
     ) -> None:
         self.fun, self.name, self.is_static = fun, function_name(fun), static
         self.static_args = where(args, static)
-        self.in_tree = tree_flatten(tuple(where_not(args, static)))[1]
         self.out_tree: PyTreeDef | None = None
         self.out_avals: list[ShapedArray] = []
 
     def run(self, args: Sequence[Any]) -> Any:
-        leaves = list(map(as_array, tree_flatten(tuple(where_not(args, self.is_static)))[0]))
+        leaves, self.in_tree = flatten_arrays(tuple(where_not(args, self.is_static)))
         results = state.trace.process_custom_call(self, leaves)
         assert self.out_tree is not None
         return self.out_tree.unflatten(results)
@@ -142,7 +149,8 @@ def on_nonzero_tangents(
     tangents: Sequence[Any],
 ) -> tuple[Callable[..., list[Any]], list[Any], list[bool]]:
     """A JVP rule as a function of flat arrays, its operands, and which tangents it will return."""
-    nonzero, nonzero_out = nonzero_flags(tangents), []
+    nonzero = nonzero_flags(tangents)
+    nonzero_out: list[bool] = []
 
     def flat(*args: Any) -> list[Any]:
         values, given = split_list(args, [len(nonzero)])
@@ -181,7 +189,7 @@ def custom_call_primitive(name: str) -> Primitive:
     def batch(axis: BatchAxis, args: Any, axes: Any, *, call_jaxpr: Jaxpr, rule: Rule) -> Any:
         batched = [False] * len(call_jaxpr.outvars)
         if any(position is not None for position in axes) or axis.is_used_by(call_jaxpr):
-            # The rule may make any tangent depend on the batch, and a tangent has its primal's shape.
+            # The rule may make any tangent depend on the batch, and so its primal too.
             inexact = [aval.kind in "fc" for aval in call_jaxpr.out_avals]
             call_jaxpr, batched = batch_jaxpr(call_jaxpr, axis, axes, inexact)
         # With a named axis, the rule alone may hold a collective.
@@ -196,6 +204,7 @@ def custom_call_primitive(name: str) -> Primitive:
     primitive = higher_order(
         name,
         lambda *avals, call_jaxpr, rule: call_jaxpr.out_avals,
+        check_operands=check_call_operands,
         decomposition=inline,
         eager_rule=inline,
         axis_batch=batch,
@@ -213,7 +222,7 @@ def as_tangent(x: Any, primal: ShapedArray) -> Any:
     return Zero(primal.to_tangent_aval()) if x.aval.kind == "0" else x
 
 
-class CustomFunction:
+class CustomFunction(KeepsTraces):
     """A function that is waiting for, or has, a custom derivative."""
 
     def __init__(
@@ -222,7 +231,7 @@ class CustomFunction:
         nondiff_argnums: Sequence[int] = (),
         nondiff_argnames: Sequence[str] = (),
     ) -> None:
-        functools.update_wrapper(self, fun)
+        copy_metadata(self, fun)
         self.fun = fun
         named = []
         if nondiff_argnames:
@@ -234,10 +243,7 @@ class CustomFunction:
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature | None:
-        try:
-            return inspect.signature(self.fun)
-        except (TypeError, ValueError):
-            return None
+        return signature_of(self.fun)
 
     def _positional(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from wengert._impl.base.lists import split_list
+from wengert._impl.base.lists import merge, split_list, where, where_not
 from wengert._impl.base.source import api_boundary, at_user_line, function_name
-from wengert._impl.base.tree import tree_flatten, tree_map
+from wengert._impl.base.tree import tree_flatten, tree_leaves, tree_map
 from wengert._impl.control.bodies import cast_like, leaf_paths
 from wengert._impl.control.custom_call import (
     Closure,
@@ -18,6 +18,9 @@ from wengert._impl.control.custom_call import (
     custom_call_primitive,
     on_nonzero_tangents,
 )
+from wengert._impl.core.array import aval_of
+from wengert._impl.core.trace import Tracer
+from wengert._impl.ops.barrier import stop_gradient
 from wengert._impl.transforms.jvp import pad_with_zeros
 from wengert._impl.transforms.tangents import (
     SymbolicZero,
@@ -37,6 +40,11 @@ def present_tangent(tangent: Any, symbolic_zeros: bool) -> Any:
     if symbolic_zeros and type(tangent) is Zero:
         return SymbolicZero(tangent.aval)
     return instantiate_zeros(tangent)
+
+
+def zero_from_primal(val: Any, symbolic_zeros: bool = False) -> Any:
+    """The zero tangent of the pytree `val`, as a custom rule may return it."""
+    return tree_map(lambda x: present_tangent(zero_tangent(x), symbolic_zeros), val)
 
 
 class _Call(CustomCall):
@@ -117,12 +125,30 @@ class custom_jvp(CustomFunction, Generic[_Result]):
             def total(leaf: Any, *parts: Any) -> Any:
                 tangent = zero_tangent(leaf)
                 for part in parts:
-                    tangent = add_tangents(tangent, as_tangent(part, leaf.aval))
+                    tangent = add_tangents(tangent, as_tangent(part, aval_of(leaf)))
                 return present_tangent(tangent, symbolic_zeros=True)
 
             return result, tree_map(total, result, *terms)
 
         self.defjvp(summed)
+
+    def _with_traced_statics(
+        self, rule: Callable[..., Any], args: Sequence[Any], static: Sequence[bool]
+    ) -> Any:
+        """Pass the tracers among the non-differentiable arguments as constant operands."""
+        leaves, tree = tree_flatten(where(args, static))
+        traced = [isinstance(x, Tracer) for x in leaves]
+        others = where_not(leaves, traced)
+
+        def statics(values: Sequence[Any]) -> list[Any]:
+            return tree.unflatten(merge(traced, values, others))
+
+        explicit: custom_jvp[Any] = custom_jvp(
+            lambda values, *rest: self.fun(*merge(static, statics(values), rest))
+        )
+        explicit.fun.__name__ = function_name(self.fun)
+        explicit.defjvp(lambda p, t: rule(*statics(p[0]), p[1:], t[1:]), self.symbolic_zeros)
+        return explicit(stop_gradient(where(leaves, traced)), *where_not(args, static))
 
     @api_boundary
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -131,6 +157,10 @@ class custom_jvp(CustomFunction, Generic[_Result]):
                 f"No JVP defined for custom_jvp function {function_name(self.fun)} using defjvp."
             )
         positional, static = self._positional(args, kwargs)
+        if self.nondiff_argnums and any(
+            isinstance(x, Tracer) for x in tree_leaves(where(positional, static))
+        ):
+            return self._with_traced_statics(self.jvp, positional, static)
         call = _Call(self.fun, positional, static)
         call.rule, call.symbolic_zeros = self.jvp, self.symbolic_zeros
         return call.run(positional)

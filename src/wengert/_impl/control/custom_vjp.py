@@ -8,34 +8,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, TypeVar
 
+from wengert._impl.base import config
 from wengert._impl.base.errors import UnexpectedTracerError
 from wengert._impl.base.lists import merge, split_list, where, where_not
 from wengert._impl.base.source import api_boundary, at_user_line, function_name
-from wengert._impl.base.tree import PyTreeDef, tree_flatten, tree_leaves, treedef_children
+from wengert._impl.base.tree import PyTreeDef, tree_flatten, tree_leaves, tree_map
 from wengert._impl.control.bodies import cast_like, flatten_results, leaf_paths
 from wengert._impl.control.custom_call import (
     Closure,
     CustomCall,
     CustomFunction,
     Pair,
+    Rule,
     as_tangent,
     custom_call_primitive,
 )
-from wengert._impl.control.custom_jvp import present_tangent
-from wengert._impl.core import hooks
-from wengert._impl.core.avals import ShapedArray, unmapped_aval
-from wengert._impl.core.primitive import builtin
+from wengert._impl.control.custom_jvp import custom_jvp, present_tangent
+from wengert._impl.control.custom_transpose import custom_transpose, spread_nones
+from wengert._impl.control.linear_call import custom_lin_p, with_closure
+from wengert._impl.core.array import aval_of
+from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.trace import Tracer
-from wengert._impl.transforms.batching import BatchAxis, batch_flat, place_batch
 from wengert._impl.transforms.jvp import nonzero_flags, pad_with_zeros
 from wengert._impl.transforms.tangents import Zero
 
 _Result = TypeVar("_Result")
-
-# (residuals, cotangents of the results) -> a cotangent or Zero for each tangent operand
-Backward = Callable[[Sequence[Any], Sequence[Any]], list[Any]]
 
 custom_vjp_call_p = custom_call_primitive("custom_vjp_call")
 
@@ -48,100 +47,9 @@ class CustomVJPPrimal:
     perturbed: bool
 
 
-def _call_on_nonzero(
-    run: Callable[..., Any],
-    backward: Backward,
-    residuals: Sequence[Any],
-    cotangents: Sequence[Any],
-    zero_avals: Sequence[ShapedArray],
-) -> tuple[Any, list[bool]]:
-    """`run(flat, operands)`, where `flat` is `backward` on arrays alone; and what it returned."""
-    nonzero, nonzero_in = nonzero_flags(cotangents), []
-
-    def flat(*args: Any) -> list[Any]:
-        kept, given = split_list(args, [len(residuals)])
-        pulled = backward(kept, merge(nonzero, given, map(Zero, where_not(zero_avals, nonzero))))
-        nonzero_in[:] = nonzero_flags(pulled)
-        return where(pulled, nonzero_in)
-
-    return run(flat, [*residuals, *where(cotangents, nonzero)]), nonzero_in
-
-
-def _refuse_forward_mode(*args: Any, **params: Any) -> NoReturn:
-    raise TypeError(
-        at_user_line(
-            "can't apply forward-mode autodiff (jvp) to a custom_vjp function. Use reverse mode, or "
-            "give the function a custom_jvp."
-        )
-    )
-
-
-def _transpose(
-    cotangents: Any, *args: Any, backward: Backward, num_residuals: int, out_avals: Any
-) -> Any:
-    return [None] * num_residuals + backward(args[:num_residuals], cotangents)
-
-
-def _batch(
-    axis: BatchAxis, args: Any, axes: Any, *, backward: Backward, num_residuals: int, out_avals: Any
-) -> Any:
-    is_batched = any(position is not None for position in axes)
-    if not is_batched and axis.name is None:
-        params = {"backward": backward, "num_residuals": num_residuals, "out_avals": out_avals}
-        return custom_lin_p.bind(*args, **params), [None] * len(out_avals)
-    out_axis, tangent_axes = 0 if is_batched else None, axes[num_residuals:]
-    tangent_avals = [x.aval for x in args[num_residuals:]]
-
-    def batched(residuals: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-        def run(flat: Any, operands: Sequence[Any]) -> Any:
-            positions = [*axes[:num_residuals], *[out_axis] * (len(operands) - num_residuals)]
-            return batch_flat(flat, axis, operands, positions)
-
-        (pulled, positions), nonzero = _call_on_nonzero(
-            run, backward, residuals, cotangents, out_avals
-        )
-        placed = []
-        for x, position, wanted in zip(pulled, positions, where(tangent_axes, nonzero)):
-            if is_batched or position is not None:
-                x = place_batch(x, position, axis.size, wanted or 0)
-                x = hooks.reduce_sum(x, (0,)) if wanted is None else x
-            placed.append(x)
-        return merge(nonzero, placed, map(Zero, where_not(tangent_avals, nonzero)))
-
-    stacked = tuple(unmapped_aval(axis.size, out_axis, aval) for aval in out_avals)
-    results = custom_lin_p.bind(
-        *args, backward=batched, num_residuals=num_residuals, out_avals=stacked
-    )
-    return results, [out_axis] * len(results)
-
-
-custom_lin_p = builtin(
-    "custom_lin",
-    lambda *avals, backward, num_residuals, out_avals: out_avals,
-    multiple_results=True,
-    eager_rule=_refuse_forward_mode,
-    decomposition=_refuse_forward_mode,
-    jvp=_refuse_forward_mode,
-    transpose=_transpose,
-    axis_batch=_batch,
-)
-
-
-def _spread_nones(cotangent: Any, tree: PyTreeDef) -> list[Any] | None:
-    """The leaves of `cotangent`, where None stands for any subtree. None if it doesn't fit `tree`."""
-    if cotangent is None:
-        return [None] * tree.num_leaves
-    leaves, given = tree_flatten(cotangent, lambda x: x is None or type(x) is Zero)
-    try:
-        subtrees = given.flatten_up_to(tree.unflatten([0] * tree.num_leaves))
-    except ValueError:
-        return None
-    spread = []
-    for leaf, subtree in zip(leaves, subtrees):
-        if leaf is not None and subtree is not None and not isinstance(subtree, int):
-            return None
-        spread += [leaf] * len(tree_leaves(subtree))
-    return spread
+def custom_vjp_primal_tree_values(tree: Any) -> Any:
+    """The arguments of a forward rule that takes symbolic zeros, without their `perturbed`."""
+    return tree_map(lambda x: x.value, tree)
 
 
 class _Call(CustomCall):
@@ -153,7 +61,8 @@ class _Call(CustomCall):
     def jvp(
         self, primals: Sequence[Any], tangents: Sequence[Any], closure: Closure | None = None
     ) -> Pair:
-        nonzero, trees = nonzero_flags(tangents), []
+        nonzero = nonzero_flags(tangents)
+        trees: list[PyTreeDef] = []
         closure = closure or Closure()
         outputs = closure.call(lambda *leaves: self._forward(leaves, nonzero, trees), *primals)
         results, residuals = split_list(outputs, [len(self.out_avals)])
@@ -168,19 +77,12 @@ class _Call(CustomCall):
             )
             return where(pulled, nonzero)
 
-        def backward(kept: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
-            values, kept = split_list(kept, [len(tracers)])
-            run = lambda flat, operands: Closure(tracers, values).call(flat, *operands)
-            pulled, nonzero_in = _call_on_nonzero(run, pull_back, kept, cotangents, out_avals)
-            return merge(
-                nonzero_in, pulled, map(Zero, where_not(where(in_avals, nonzero), nonzero_in))
-            )
-
+        backward = with_closure(pull_back, tracers, where(in_avals, nonzero))
         tangents_out = custom_lin_p.bind(
             *closure.values,
             *residuals,
             *where(tangents, nonzero),
-            backward=backward,
+            backward=Rule(self.name, backward),
             num_residuals=len(tracers) + len(residuals),
             out_avals=out_avals,
         )
@@ -218,10 +120,9 @@ class _Call(CustomCall):
         returned = self.bwd(*self.static_args, residuals, given)
         producer = f"Custom VJP bwd rule {function_name(self.bwd)} for function {self.name}"
         leaves = None
-        if isinstance(returned, tuple | list) and len(returned) == len(
-            treedef_children(self.in_tree)
-        ):
-            leaves = _spread_nones(tuple(returned), self.in_tree)
+        count = self.is_static.count(False)
+        if isinstance(returned, tuple | list) and len(returned) == count:
+            leaves = spread_nones(tuple(returned), self.in_tree)
         if leaves is None:
             raise TypeError(
                 at_user_line(
@@ -237,8 +138,8 @@ class _Call(CustomCall):
             if x.shape != aval.shape:
                 raise ValueError(
                     at_user_line(
-                        f"{producer} must produce an output with the same type as the args tuple of "
-                        f"the primal function, but output{leaf_paths(self.in_tree)[i]} is "
+                        f"{producer} must produce an output with the same type as the args tuple "
+                        f"of the primal function, but output{leaf_paths(self.in_tree)[i]} is "
                         f"{x.aval.str_short()} for an input of {aval.str_short()}."
                     )
                 )
@@ -281,6 +182,40 @@ class custom_vjp(CustomFunction, Generic[_Result]):
                         "are for Python values: pass an array as an ordinary argument."
                     )
                 )
+        if config.enable_custom_vjp_by_custom_transpose.value and not self.symbolic_zeros:
+            fixed, bwd = where(positional, static), self.bwd
+            restrict = lambda f: lambda *rest: f(*merge(static, fixed, rest))
+            return custom_vjp_by_custom_transpose(
+                restrict(self.fun), restrict(self.fwd), lambda *rest: bwd(*fixed, *rest)
+            )(*where_not(positional, static))
         call = _Call(self.fun, positional, static)
         call.fwd, call.bwd, call.symbolic_zeros = self.fwd, self.bwd, self.symbolic_zeros
         return call.run(positional)
+
+
+def custom_vjp_by_custom_transpose(
+    fun: Callable[..., Any], fwd: Callable[..., Any], bwd: Callable[..., Any]
+) -> custom_jvp[Any]:
+    """What `custom_vjp` makes of these, as a `custom_jvp` whose tangent has a custom transpose."""
+    wrapped: custom_jvp[Any] = custom_jvp(fun)
+
+    @wrapped.defjvp
+    def rule(primals: Any, tangents: Any) -> tuple[Any, Any]:
+        result, residuals = fwd(*primals)
+        types = tree_map(lambda x: aval_of(x).to_tangent_aval(), result)
+        avals, tree = tree_flatten(types)
+
+        @custom_transpose
+        def push_forward(residuals: Any, tangents: Any) -> Any:
+            # Only the types of this are used: to evaluate it is an error.
+            params = {
+                "backward": Rule(function_name(fun), bwd),
+                "num_residuals": 0,
+                "out_avals": tuple(avals),
+            }
+            return tree.unflatten(custom_lin_p.bind(*tree_leaves(tangents), **params))
+
+        push_forward.def_transpose(lambda residuals, cotangent: tuple(bwd(residuals, cotangent)))
+        return result, push_forward(types, residuals, tangents)
+
+    return wrapped

@@ -19,6 +19,7 @@ from wengert._impl.core.eager import single_equation
 from wengert._impl.core.effects import has_side_effect
 from wengert._impl.core.jaxpr import Equation, Jaxpr
 from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.typecheck import check_same_types
 from wengert._impl.transforms.batching import (
     Axis,
     BatchAxis,
@@ -90,6 +91,11 @@ def run_in_turn(*args: Any, jaxpr: Jaxpr, size: int, mapped: Mapped) -> list[Any
         num_consts=mapped.count(False),
         num_carry=0,
     )
+
+
+def _check_operands(*avals: Any, jaxpr: Jaxpr, size: int, mapped: Mapped) -> None:
+    expected = [unmapped_aval(size, *pair) for pair in zip(leading_axes(mapped), jaxpr.in_avals)]
+    check_same_types("The operands", avals, expected)
 
 
 def _interpret(*args: Any, **params: Any) -> list[Any]:
@@ -177,6 +183,7 @@ each_p = higher_order(
     "each",
     lambda *avals, jaxpr, size, mapped: [unmapped_aval(size, 0, x) for x in jaxpr.out_avals],
     eager_rule=_evaluate,
+    check_operands=_check_operands,
     jvp=_jvp,
     partial_eval=_partial_eval,
     transpose=_transpose,

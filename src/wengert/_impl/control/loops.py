@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wengert._impl.base import config
-from wengert._impl.base.lists import split_list
 from wengert._impl.base.promotion import promote
 from wengert._impl.base.source import api_boundary, at_user_line
 from wengert._impl.base.tree import (
@@ -21,6 +20,7 @@ from wengert._impl.control.bodies import (
     Body,
     cast_like,
     cast_outputs,
+    flatten_arrays,
     flatten_results,
     leaf_paths,
     share_consts,
@@ -33,11 +33,6 @@ from wengert._impl.core.avals import ShapedArray, mapped_aval, shaped
 from wengert._impl.core.trace import concrete_or_error, concrete_value
 from wengert._impl.ops import elementwise, shape, slicing
 from wengert._impl.transforms.batching import BatchAxis, batch_flat, place_batch
-
-
-def _flatten(tree: Any) -> tuple[list[Any], PyTreeDef]:
-    leaves, treedef = tree_flatten(tree)
-    return list(map(as_array, leaves)), treedef
 
 
 def _settle_carry(
@@ -129,7 +124,7 @@ def _scan_in_python(f: Any, carry: Any, xs: Sequence[Any], xs_tree: PyTreeDef, s
 def _scan(
     f: Any, init: Any, xs: Any, length: Any, reverse: bool, owner: Any = None, variant: Any = None
 ) -> tuple[Any, Any]:
-    (carry, carry_tree), (rows, xs_tree) = _flatten(init), _flatten(xs)
+    (carry, carry_tree), (rows, xs_tree) = flatten_arrays(init), flatten_arrays(xs)
     length = _scan_length(rows, length)
     if config.disable_jit.value and length:
         return _scan_in_python(f, init, rows, xs_tree, range(length)[:: -1 if reverse else 1])
@@ -182,7 +177,7 @@ def _while(cond_fun: Any, body_fun: Any, init: Any, owner: Any = None, variant: 
             if not going:
                 return init
             init = tree_map(as_array, body_fun(init))
-    carry, tree = _flatten(init)
+    carry, tree = flatten_arrays(init)
     in_tree = treedef_tuple([tree])
     body, carry = _settle_carry(
         "while_loop",
@@ -267,7 +262,7 @@ def fori_loop(
 
 
 def _map_in_batches(f: Callable[[Any], Any], xs: Any, batch_size: int) -> Any:
-    rows, tree = _flatten(xs)
+    rows, tree = flatten_arrays(xs)
     length, out_trees = _scan_length(rows, None), []
     count = length // batch_size if batch_size else 0
 

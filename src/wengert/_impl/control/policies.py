@@ -6,7 +6,7 @@ A policy is called as `policy(primitive, *operand_types, **parameters)`.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from wengert._impl.base.tree import tree_map
 from wengert._impl.core.primitive import Primitive
@@ -17,6 +17,16 @@ Policy = Callable[..., bool]
 name_p = elementwise("name", ANY, lambda x, *, name: x, lambda tangent, *_, name: tangent)
 name_p.shape_rule = name_p.decomposition = lambda x, *, name: x
 name_p.transpose = lambda cotangent, x, *, name: [cotangent]
+
+
+class Offloadable(NamedTuple):
+    """A policy's verdict that a value may be kept elsewhere. A CPU has one memory: it is kept."""
+
+    src: str
+    dst: str
+
+
+Saveable, Recompute = True, False
 
 
 def checkpoint_name(x: Any, name: str) -> Any:

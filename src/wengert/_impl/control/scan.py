@@ -14,6 +14,7 @@ from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray, unmapped_aval
 from wengert._impl.core.jaxpr import Equation, Jaxpr
 from wengert._impl.core.staging import stage_closed
+from wengert._impl.core.typecheck import check_same_types
 from wengert._impl.transforms.batching import (
     BatchAxis,
     batch_jaxpr,
@@ -23,7 +24,7 @@ from wengert._impl.transforms.batching import (
 )
 from wengert._impl.transforms.dce import keep_inputs, prune
 from wengert._impl.transforms.jvp import jvp_jaxpr, nonzero_flags, pad_with_zeros
-from wengert._impl.transforms.partial_eval import PartialEvalTrace, split_jaxpr
+from wengert._impl.transforms.partial_eval import HoistingTrace, PartialEvalTrace, split_jaxpr
 from wengert._impl.transforms.tangents import (
     Zero,
     add_tangents,
@@ -47,6 +48,14 @@ def _result_types(
 ) -> list[ShapedArray]:
     stacked = [unmapped_aval(length, 0, aval) for aval in jaxpr.out_avals[num_carry:]]
     return jaxpr.in_avals[num_consts : num_consts + num_carry] + stacked
+
+
+def _check_operands(*avals: ShapedArray, **params: Any) -> None:
+    jaxpr = params["jaxpr"]
+    consts, carry, slices = _groups(jaxpr.in_avals, params)
+    stacked = [unmapped_aval(params["length"], 0, aval) for aval in slices]
+    check_same_types("The operands", avals, consts + carry + stacked)
+    check_same_types("The body's carry outputs", jaxpr.out_avals[: len(carry)], carry)
 
 
 def _interpret(*args: Any, **params: Any) -> list[Any]:
@@ -110,7 +119,7 @@ def _run_known(
     consts, carry, xs = groups
     varies = [False] * len(consts) + [True] * (len(carry) + len(xs))
     forced = [i < num_results for i in range(len(body.outvars))]
-    hoisted = split_jaxpr(body, varies, forced)
+    hoisted = split_jaxpr(body, varies, forced, interpreter=HoistingTrace)
     invariant, operands = hoisted.gather(trace, consts, hoisted.known(*consts))
     stacked = scan_p.bind(
         *operands, *carry, *xs, **_with(params, hoisted.unknown, len(operands), len(carry))
@@ -254,6 +263,7 @@ def _prune(eqn: Equation, used: Sequence[bool]) -> Equation:
 scan_p = higher_order(
     "scan",
     _result_types,
+    check_operands=_check_operands,
     jvp=_jvp,
     partial_eval=_partial_eval,
     transpose=_transpose,

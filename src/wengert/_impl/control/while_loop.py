@@ -13,6 +13,7 @@ from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
 from wengert._impl.core.staging import stage_closed
+from wengert._impl.core.typecheck import check_same_types
 from wengert._impl.ops.reduce import reduce_or_p
 from wengert._impl.transforms.batching import BatchAxis, batch_jaxpr, leading_axes, place_batch
 from wengert._impl.transforms.dce import keep_inputs, prune
@@ -29,6 +30,13 @@ def _result_types(
     *avals: Any, cond_jaxpr: Jaxpr, body_jaxpr: Jaxpr, num_consts: int
 ) -> list[ShapedArray]:
     return body_jaxpr.in_avals[num_consts:]
+
+
+def _check_operands(*avals: Any, cond_jaxpr: Jaxpr, body_jaxpr: Jaxpr, num_consts: int) -> None:
+    check_same_types("The condition's inputs", cond_jaxpr.in_avals, avals)
+    check_same_types("The condition's outputs", cond_jaxpr.out_avals, [ShapedArray((), bool)])
+    check_same_types("The body's inputs", body_jaxpr.in_avals, avals)
+    check_same_types("The body's outputs", body_jaxpr.out_avals, avals[num_consts:])
 
 
 def _interpret(*args: Any, cond_jaxpr: Jaxpr, body_jaxpr: Jaxpr, num_consts: int) -> list[Any]:
@@ -151,6 +159,7 @@ def _prune(eqn: Equation, used: Sequence[bool]) -> Equation:
 while_p = higher_order(
     "while",
     _result_types,
+    check_operands=_check_operands,
     jvp=_jvp,
     partial_eval=_partial_eval,
     transpose=_transpose,

@@ -236,6 +236,18 @@ def aval_of(x: Any) -> ShapedArray:
     )
 
 
+def abstractify(x: Any) -> ShapedArray:
+    """The abstract value of an array, or of anything with a shape and a dtype."""
+    if isinstance(x, ShapedArray):
+        return x
+    try:
+        return aval_of(x)
+    except TypeError:
+        if not (hasattr(x, "shape") and hasattr(x, "dtype")) or hasattr(x, "__array__"):
+            raise
+    return ShapedArray(x.shape, dtypes.canonicalize_dtype(x.dtype), getattr(x, "weak_type", False))
+
+
 def _abbreviated(x: Any) -> str:
     text = repr(x)
     return text if len(text) <= 80 else text[:77] + "..."

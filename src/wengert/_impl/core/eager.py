@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wengert._impl.base import config, dtypes
+from wengert._impl.base import config, dtypes, flags
 from wengert._impl.core import hooks
 from wengert._impl.core.array import Array, ConcreteArray, as_array
 from wengert._impl.core.jaxpr import Jaxpr, eval_jaxpr
@@ -95,6 +95,7 @@ class EagerTrace(Trace):
             value = self._decompose(primitive, args, params)
         else:
             value = _silent.copy().run(primitive.numpy_rule, *values, **params)
+        result: Any
         if primitive.multiple_results:
             result = _silent.copy().run(list, map(_wrap, plan.result, value))
         elif getattr(value, "dtype", None) is plan.dtype:
@@ -134,8 +135,19 @@ REFERENCE = EagerTrace(compiles=False)
 type(state).trace = EAGER
 
 
+_fused_caches: list[Any] = []
+
+
+def forget_kernels() -> None:
+    """Drop the compiled code of eager operations."""
+    EAGER._plans.clear()
+    for cache in _fused_caches:
+        cache.cache_clear()
+
+
 def is_checking_floats() -> bool:
-    return config.debug_nans.value or config.debug_infs.value
+    values = flags.local.state.values  # every eager operation asks, so this skips the properties
+    return values["jax_debug_nans"] or values["jax_debug_infs"]
 
 
 def check_finite(operation: str, results: Sequence[ConcreteArray]) -> None:
@@ -180,6 +192,8 @@ def fused_when_large(
 
             return stage_closed(apply, [aval for traced, aval, _ in layout if traced])
 
+        _fused_caches.append(staged)
+
         @functools.wraps(function)
         def dispatch(*args: Any) -> Any:
             if state.trace is not EAGER:
@@ -188,7 +202,7 @@ def fused_when_large(
             count = size(*args) if size else max([x.aval.size for x in arrays], default=0)
             if count < threshold or not may_compile() or any(isinstance(x, Tracer) for x in arrays):
                 return function(*args)
-            layout = tuple(
+            layout: Any = tuple(
                 (True, x.aval, None) if isinstance(x, Array) else (False, x, type(x)) for x in args
             )
             return hooks.run_compiled(staged(layout, config.trace_context()), arrays)[0]

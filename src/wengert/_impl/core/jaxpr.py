@@ -144,8 +144,8 @@ class Jaxpr:
     def __call__(self, *args: Any) -> list[Any]:
         return eval_jaxpr(self, (), *args)
 
-    def pretty_print(self) -> str:
-        return format_jaxpr(self)
+    def pretty_print(self, *, source_info: bool = False) -> str:
+        return format_jaxpr(self, source_info)
 
     __repr__ = pretty_print
 
@@ -168,8 +168,8 @@ class ClosedJaxpr:
     def replace(self, jaxpr: Jaxpr | None = None, consts: Any = None) -> ClosedJaxpr:
         return ClosedJaxpr(jaxpr or self.jaxpr, self.consts if consts is None else consts)
 
-    def pretty_print(self) -> str:
-        return format_jaxpr(self.jaxpr)
+    def pretty_print(self, *, source_info: bool = False) -> str:
+        return format_jaxpr(self.jaxpr, source_info)
 
     __repr__ = pretty_print
 

@@ -18,6 +18,7 @@ class Primitive:
     With `multiple_results`, results, tangents, cotangents and result axes are sequences.
 
     - `shape_rule(*avals)` checks the operands and gives the abstract result.
+    - `check_operands(*avals)` makes the checks that only `check_jaxpr` has time for.
     - `effects_rule(*avals)` gives the effects, if there can be any.
     - `numpy_rule(*ndarrays)` evaluates it, without writing to its operands. The evaluator casts the
       result to the abstract result's dtype and makes it contiguous.
@@ -37,7 +38,9 @@ class Primitive:
     multiple_results = False
     is_builtin = False
     is_transparent_call = False  # whether it means no more than its `jaxpr` parameter
+    is_repeatable = False  # whether `checkpoint` may run it again, though it has an effect
     shape_rule: Rule | None = None
+    check_operands: Rule | None = None
     effects_rule: Callable[..., Effects] | None = None
     numpy_rule: Rule | None = None
     decomposition: Rule | None = None

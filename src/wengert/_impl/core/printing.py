@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import types
 from typing import Any
 
 import numpy as np
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, source_info: bool = False) -> None:
+        self._source_info = source_info
         self._names: dict[Any, str] = {}
 
     def name(self, atom: Any) -> str:
@@ -31,6 +33,8 @@ class _Printer:
         if type(value) is tuple and value and hasattr(value[0], "eqns"):
             inner = indent + "  "
             return "(" + "".join(f"\n{inner}{self.jaxpr(x, inner)}" for x in value) + f"\n{indent})"
+        if isinstance(value, types.FunctionType):
+            return value.__name__
         return value.name if isinstance(value, np.dtype) else str(value)
 
     def eqn(self, eqn: Any, indent: str) -> str:
@@ -41,7 +45,11 @@ class _Printer:
             listed = "".join(f"\n{inner}{param}" for param in params) + f"\n{indent}"
         head = eqn.primitive.name + (f"[{listed}]" if params else "")
         call = " ".join([head, *map(self.name, eqn.invars)])
-        return f"{results} = {call}" if results else call
+        text = f"{results} = {call}" if results else call
+        if self._source_info:
+            source = eqn.source_info
+            return f"# {f'{source.name_stack} at ' * bool(source.scope)}{source}\n{indent}{text}"
+        return text
 
     def jaxpr(self, jaxpr: Any, indent: str) -> str:
         head = f"{{ lambda {self.binders(jaxpr.constvars)}; {self.binders(jaxpr.invars)}. let"
@@ -56,8 +64,8 @@ class _Printer:
         )
 
 
-def format_jaxpr(jaxpr: Any) -> str:
-    return _Printer().jaxpr(jaxpr, "")
+def format_jaxpr(jaxpr: Any, source_info: bool = False) -> str:
+    return _Printer(source_info).jaxpr(jaxpr, "")
 
 
 def format_eqn(eqn: Any) -> str:

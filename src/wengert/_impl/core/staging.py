@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from wengert._impl.base import config
+from wengert._impl.base.lists import where
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.avals import ShapedArray
@@ -12,7 +14,15 @@ from wengert._impl.core.effects import NO_EFFECTS, Effects
 from wengert._impl.core.jaxpr import Atom, Equation, Jaxpr, Literal, Var
 from wengert._impl.core.leaks import check_no_leaks
 from wengert._impl.core.primitive import Primitive
-from wengert._impl.core.trace import Trace, Tracer, current_source, escaped_tracer_error, state
+from wengert._impl.core.trace import (
+    Trace,
+    Tracer,
+    current_source,
+    escaped_tracer_error,
+    state,
+    use_trace,
+)
+from wengert._impl.core.typecheck import check_jaxpr
 
 _results: dict[Any, Any] = {}
 _RESULT_LIMIT = 16384
@@ -47,14 +57,27 @@ class StagedTracer(Tracer):
         self._trace, self.aval, self.atom = trace, atom.aval, atom
 
     def origin(self) -> str:
-        trace = self._trace
-        for eqn in trace.eqns:
-            if self.atom in eqn.outvars:
-                return (
-                    f"It is the result of `{eqn.primitive}` at {eqn.source_info}, "
-                    f"traced for {trace.description}."
-                )
-        return f"It is an argument of {trace.description}."
+        trace, needed, made_by = self._trace, {self.atom}, None
+        for eqn in reversed(trace.eqns):
+            if not needed.isdisjoint(eqn.outvars):
+                needed.update(eqn.invars)
+                made_by = made_by or eqn
+        text = f"It arose while tracing {trace.description}"
+        if made_by is not None:
+            text += f", as the result of `{made_by.primitive}` at {made_by.source_info}"
+        names = trace.input_names() if trace.input_names else map(str, range(len(trace.invars)))
+        causes = where(names, [var in needed for var in trace.invars])
+        if len(causes) > 1:
+            listed = f"{', '.join(causes[:-1])} and {causes[-1]}"
+            return f"{text}. It depends on the values of the arguments {listed}."
+        if causes:
+            return f"{text}. It depends on the value of the argument {causes[0]}."
+        if not needed.isdisjoint(trace._constvars.values()):
+            return f"{text}. It depends on a value that the function closes over."
+        return (
+            f"{text}. It depends on no argument, but all operations are traced: compute it with "
+            "NumPy, or under `jax.ensure_compile_time_eval()`."
+        )
 
 
 class StagingTrace(Trace):
@@ -66,7 +89,8 @@ class StagingTrace(Trace):
         self.invars: list[Var] = []
         self.consts: list[Any] = []
         self._constvars: dict[int, Var] = {}
-        self.stand_ins: dict[int, Atom] = {}  # by the id of a tracer of a trace that has ended
+        self.stand_ins: dict[int, Atom] = {}  # by the id of a tracer that a rule closed over
+        self.input_names: Callable[[], list[str]] | None = None
 
     def new_input(self, aval: ShapedArray) -> StagedTracer:
         self.invars.append(Var(aval))
@@ -79,7 +103,7 @@ class StagingTrace(Trace):
         elif isinstance(x, Tracer):
             if x._trace is self:
                 return x.atom  # type: ignore[attr-defined]
-            if not x._trace.active:
+            if not x._trace.active or id(x) in self.stand_ins:
                 return self._stand_in(x)
         var = self._constvars.get(id(x))
         if var is None:
@@ -89,8 +113,8 @@ class StagingTrace(Trace):
 
     def _stand_in(self, tracer: Tracer) -> Atom:
         trace: Trace = self
-        while isinstance(trace, StagingTrace):
-            if (atom := trace.stand_ins.get(id(tracer))) is not None:
+        while trace is not trace.parent:
+            if isinstance(trace, StagingTrace) and (atom := trace.stand_ins.get(id(tracer))):
                 return atom if trace is self else self.atom_of(StagedTracer(trace, atom))
             trace = trace.parent
         raise escaped_tracer_error(tracer)
@@ -106,6 +130,9 @@ class StagingTrace(Trace):
     def process_primitive(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
     ) -> Any:
+        if config.eager_constant_folding.value and _is_constant(primitive, args, params):
+            with config.eager_constant_folding(False), use_trace(type(state).trace):
+                return state.trace.process_primitive(primitive, args, params)
         outvars = self.record(primitive, list(map(self.atom_of, args)), params)
         if primitive.multiple_results:
             return [StagedTracer(self, var) for var in outvars]
@@ -117,20 +144,32 @@ class StagingTrace(Trace):
         return Jaxpr((), [*self._constvars.values(), *self.invars], outvars, self.eqns), self.consts
 
 
+def _is_constant(primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> bool:
+    if any(isinstance(x, Tracer) for x in args):
+        return False
+    return not abstract_result(primitive, [x.aval for x in args], params)[1]
+
+
 def stage(
     function: Callable[..., Sequence[Any]],
     avals: Sequence[ShapedArray],
     description: str = "a staged function",
+    input_names: Callable[[], list[str]] | None = None,
 ) -> tuple[Jaxpr, list[Any]]:
     """Trace a function of flat arrays. The jaxpr takes the returned constants, then `avals`."""
     outer_scope, outer_source = state.scope, state.source
     state.scope, state.source = (), None
+    trace = StagingTrace(description)
+    trace.input_names = input_names
     try:
-        with StagingTrace(description) as trace:
+        with trace:
             staged = trace.finish(function(*map(trace.new_input, avals)))
     finally:
         state.scope, state.source = outer_scope, outer_source
     check_no_leaks(trace, staged[1])
+    trace.input_names = None  # a custom rule can keep the trace alive, but needn't keep these
+    if config.enable_checks.value:
+        check_jaxpr(staged[0])
     return staged
 
 
@@ -170,10 +209,13 @@ def embed_constants(jaxpr: Jaxpr, consts: Sequence[Any]) -> Jaxpr:
 
 
 def stage_open(
-    function: Callable[..., Sequence[Any]], avals: Sequence[ShapedArray], description: str
+    function: Callable[..., Sequence[Any]],
+    avals: Sequence[ShapedArray],
+    description: str,
+    input_names: Callable[[], list[str]] | None = None,
 ) -> tuple[Jaxpr, list[Any]]:
     """`stage`, where only closed-over tracers become inputs. Constant arrays become equations."""
-    jaxpr, consts = stage(function, avals, description)
+    jaxpr, consts = stage(function, avals, description, input_names)
     order = sorted(range(len(consts)), key=lambda i: isinstance(consts[i], Tracer))
     fixed = [consts[i] for i in order if not isinstance(consts[i], Tracer)]
     if not fixed:

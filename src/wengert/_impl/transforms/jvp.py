@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from wengert._impl.base import errors
+from wengert._impl.base import config, errors
 from wengert._impl.base.lists import merge, where, where_not
-from wengert._impl.core.array import ConcreteArray, as_array
+from wengert._impl.core.array import ConcreteArray, as_array, aval_of
 from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.leaks import check_no_leaks
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.staging import stage_closed
 from wengert._impl.core.trace import Trace, Tracer, concrete_value, state, use_trace
+from wengert._impl.core.typecheck import check_same_types
 from wengert._impl.transforms.tangents import Zero, add_tangents, instantiate_zeros, zero_tangent
 
 
@@ -40,6 +41,10 @@ class JVPTracer(Tracer):
 
 class JVPTrace(Trace):
     """Carries a tangent beside each value that has one. Other values are left as they are."""
+
+    def __init__(self, description: str = "differentiation") -> None:
+        super().__init__(description)
+        self._checks = config.enable_checks.value
 
     def split(self, x: Any) -> tuple[Any, Any]:
         if type(x) is JVPTracer and x._trace is self:
@@ -70,6 +75,8 @@ class JVPTrace(Trace):
             result, tangent = primitive.jvp(*zip(*map(self.split, args)), **params)
         finally:
             state.trace = previous
+        if self._checks:
+            _check_tangents(primitive, result, tangent)
         if primitive.multiple_results:
             return list(map(self.join, result, tangent))
         return self.join(result, tangent)
@@ -82,11 +89,19 @@ class JVPTrace(Trace):
         return list(map(self.join, results, tangents))
 
 
+def _check_tangents(primitive: Primitive, result: Any, tangent: Any) -> None:
+    for x, t in zip(result, tangent) if primitive.multiple_results else [(result, tangent)]:
+        if type(t) is not Zero and aval_of(x).kind in "fc":
+            check_same_types(
+                f"The tangents from the rule of {primitive}", [aval_of(t)], [aval_of(x)]
+            )
+
+
 def jvp_flat(
     function: Callable[..., Sequence[Any]], primals: Sequence[Any], tangents: Sequence[Any]
 ) -> tuple[list[Any], list[Any]]:
     """The results of a function of flat arrays, and their tangents, which may be `Zero`."""
-    with JVPTrace("differentiation") as trace:
+    with JVPTrace() as trace:
         pairs = [trace.split(as_array(x)) for x in function(*map(trace.join, primals, tangents))]
     check_no_leaks(trace, pairs)
     return [primal for primal, _ in pairs], [tangent for _, tangent in pairs]
@@ -102,7 +117,8 @@ def jvp_jaxpr(
     forced = tuple(instantiate or [False] * len(jaxpr.outvars))
 
     def derive() -> tuple[Jaxpr, list[bool]]:
-        count, nonzero_out = len(jaxpr.invars), []
+        count = len(jaxpr.invars)
+        nonzero_out: list[bool] = []
 
         def differentiated(*args: Any) -> list[Any]:
             zeros = map(zero_tangent, where_not(args[:count], nonzero))

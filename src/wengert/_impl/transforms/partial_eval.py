@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from wengert._impl.base.lists import merge, where, where_not
@@ -91,10 +91,8 @@ class PartialEvalTrace(StagingTrace):
             )
         results = result if primitive.multiple_results else [result]
         avals = [x.aval for x in args]
-        effects = (
-            primitive.effects_rule(*avals, **params) if primitive.effects_rule else frozenset()
-        )
-        if has_side_effect(effects) or policy(primitive, *avals, **params):
+        only_once = not primitive.is_repeatable and _has_side_effect(primitive, args, params)
+        if only_once or policy(primitive, *avals, **params):
             results = list(map(self.save, results))
         else:
             outvars = self.record(primitive, list(map(self.atom_of, args)), params)
@@ -106,6 +104,27 @@ class PartialEvalTrace(StagingTrace):
             with use_trace(self.parent):
                 return self.parent.process_custom_call(call, args)
         return call.function(*args)
+
+
+class HoistingTrace(PartialEvalTrace):
+    """Takes out of a loop's body the whole operations that are pure and don't vary.
+
+    It splits none of them, so custom rules and checkpoints stay as they are.
+    """
+
+    def process_primitive(
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
+    ) -> Any:
+        if primitive.is_transparent_call:
+            return params["jaxpr"](*args)
+        if any(map(self.is_unknown, args)) or _has_side_effect(primitive, args, params):
+            return self.stage(primitive, args, params)
+        return super().process_primitive(primitive, args, params)
+
+
+def _has_side_effect(primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> bool:
+    rule = primitive.effects_rule
+    return rule is not None and has_side_effect(rule(*[x.aval for x in args], **params))
 
 
 class Partial(NamedTuple):
@@ -121,11 +140,12 @@ class Partial(NamedTuple):
 def partial_eval_flat(
     function: Callable[..., Sequence[Any]],
     unknown_avals: Sequence[ShapedArray],
-    instantiate: Sequence[bool] | None = None,
+    instantiate: Iterable[bool] | None = None,
     policy: Policy | None = None,
+    interpreter: type[PartialEvalTrace] = PartialEvalTrace,
 ) -> Partial:
-    """Run what `function` can do without its arguments. Results in `instantiate` count as unknown."""
-    with PartialEvalTrace(policy) as trace:
+    """Run what `function` can do without its arguments. `instantiate` makes results unknown."""
+    with interpreter(policy) as trace:
         results = list(map(as_array, function(*map(trace.new_input, unknown_avals))))
         unknown_out = list(map(trace.is_unknown, results))
         if instantiate is not None:
@@ -163,6 +183,7 @@ def split_jaxpr(
     unknown: Sequence[bool],
     instantiate: Sequence[bool] | None = None,
     policy: Policy | None = None,
+    interpreter: type[PartialEvalTrace] = PartialEvalTrace,
 ) -> Split:
     """Separate what `jaxpr` can compute without its `unknown` inputs from the rest."""
 
@@ -175,6 +196,7 @@ def split_jaxpr(
                 where(jaxpr.in_avals, unknown),
                 instantiate,
                 policy,
+                interpreter,
             )
             positions = {id(x): i for i, x in enumerate(known)}
             forwarded = [positions.get(id(x)) for x in rest.residuals]
@@ -185,4 +207,4 @@ def split_jaxpr(
         return Split(prune(known_jaxpr)[0], *parts)
 
     forced = tuple(instantiate) if instantiate and any(instantiate) else None
-    return jaxpr.memoize(("split", tuple(unknown), forced, policy), derive)
+    return jaxpr.memoize(("split", tuple(unknown), forced, policy, interpreter), derive)

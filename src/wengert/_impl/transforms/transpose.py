@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from wengert._impl.base import config
 from wengert._impl.base.lists import merge, where, where_not
 from wengert._impl.core import hooks
-from wengert._impl.core.array import as_array
+from wengert._impl.core.array import as_array, aval_of
 from wengert._impl.core.jaxpr import Jaxpr, Var
 from wengert._impl.core.staging import stage_closed
 from wengert._impl.core.trace import state
+from wengert._impl.core.typecheck import check_same_types
 from wengert._impl.transforms.jvp import jvp_flat, nonzero_flags
 from wengert._impl.transforms.partial_eval import partial_eval_flat
 from wengert._impl.transforms.tangents import UndefinedPrimal, Zero, instantiate_zeros
@@ -48,6 +50,7 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
     """The cotangents of the inputs given as `UndefinedPrimal`, in which `jaxpr` is linear."""
     known = {var: x for var, x in zip(jaxpr.invars, args) if type(x) is not UndefinedPrimal}
     sums: dict[Var, Any] = {}
+    checks = config.enable_checks.value
 
     def read(atom: Any) -> Any:
         if type(atom) is not Var:
@@ -58,12 +61,17 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
         if cotangent is None or type(cotangent) is Zero or type(atom) is not Var or atom in known:
             return
         if atom.aval.kind != "0":
+            if checks:
+                check_same_types(
+                    f"The cotangents at {state.source}", [aval_of(cotangent)], [atom.aval]
+                )
             sums[atom] = hooks.add(sums[atom], cotangent) if atom in sums else as_array(cotangent)
 
     def take(var: Var) -> Any:
         return sums.pop(var) if var in sums else Zero(var.aval)
 
-    previous, linear_eqns = state.source, []
+    previous, linear_eqns = (state.source, state.scope), []
+    state.scope = ()  # the equations carry the scopes that they were recorded in
     try:
         for eqn in jaxpr.eqns:
             if any(type(x) is Var and x not in known for x in eqn.invars):
@@ -93,7 +101,7 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
             for atom, cotangent in zip(eqn.invars, pulled):
                 accumulate(atom, cotangent)
     finally:
-        state.source = previous
+        state.source, state.scope = previous
     return [take(var) for var in jaxpr.invars if var not in known]
 
 
@@ -106,7 +114,8 @@ def transpose_jaxpr(
     """
 
     def derive() -> tuple[Jaxpr, list[bool]]:
-        fixed_avals, nonzero_in = where_not(jaxpr.in_avals, linear), []
+        fixed_avals = where_not(jaxpr.in_avals, linear)
+        nonzero_in: list[bool] = []
 
         def transposed(*args: Any) -> list[Any]:
             undefined = map(UndefinedPrimal, where(jaxpr.in_avals, linear))

@@ -1,0 +1,229 @@
+"""One signature of a jitted function, on its way to native code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from wengert._impl.api.cost import count_operations
+from wengert._impl.api.inspection import describe
+from wengert._impl.base.source import api_boundary, at_user_line
+from wengert._impl.base.tree import PyTreeDef, tree_flatten
+from wengert._impl.control.bodies import Body, cast_like
+from wengert._impl.control.trace_cache import note_compilation
+from wengert._impl.core.array import as_array
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.eager import EAGER
+from wengert._impl.core.jaxpr import ClosedJaxpr, close_over
+from wengert._impl.core.trace import Tracer, use_trace
+from wengert._impl.runtime.executable import Executable, executable_for
+from wengert._impl.transforms.dce import prune
+
+CompilerOptions = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ArgInfo:
+    """The type of one array argument, and whether it is donated."""
+
+    _aval: ShapedArray
+    donated: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._aval.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self._aval.dtype
+
+
+class MemoryStats(NamedTuple):
+    """The memory of one call. Aliased bytes are those of the donated arguments."""
+
+    argument_size_in_bytes: int
+    output_size_in_bytes: int
+    alias_size_in_bytes: int
+    temp_size_in_bytes: int
+
+
+class Program(NamedTuple):
+    """A trace of a jitted function, with what its stages need to know of the call."""
+
+    name: str
+    body: Body
+    in_tree: PyTreeDef  # of (args, kwargs), without the static ones
+    donated: tuple[int, ...]
+    keep_unused: bool
+    argument_names: Callable[[], list[str]]
+
+    def taken(self) -> list[bool]:
+        """For each leaf of the arguments, whether the compiled code takes it."""
+        return [self.keep_unused or read for read in prune(self.body.jaxpr)[1]]
+
+    def compile(self) -> Executable:
+        note_compilation(self.body.jaxpr, f"jit({self.name})")
+        taken = self.taken() if self.donated else []
+        return executable_for(self.body.jaxpr, tuple(i for i in self.donated if taken[i]))
+
+
+class _Stage:
+    def __init__(self, program: Program) -> None:
+        self._program, self._jaxpr = program, program.body.jaxpr
+        self._avals = self._jaxpr.in_avals[len(program.body.consts) :]
+        self.in_tree, self.out_tree = program.in_tree, program.body.out_tree
+        self.donate_argnums = program.donated
+
+    @property
+    def in_avals(self) -> Any:
+        """The abstract values of (args, kwargs), without the static ones."""
+        return self.in_tree.unflatten(self._avals)
+
+    @property
+    def args_info(self) -> Any:
+        """`in_avals`, with an `ArgInfo` at each leaf."""
+        infos = [ArgInfo(aval, i in self.donate_argnums) for i, aval in enumerate(self._avals)]
+        return self.in_tree.unflatten(infos)
+
+    @property
+    def out_info(self) -> Any:
+        """The result, with a `ShapeDtypeStruct` at each leaf."""
+        return self.out_tree.unflatten(map(describe, self._jaxpr.out_avals))
+
+
+class _Analysed(_Stage):
+    def _argument_bytes(self) -> list[int]:
+        taken = self._program.taken()[len(self._program.body.consts) :]
+        return [aval.nbytes * flag for aval, flag in zip(self._avals, taken)]
+
+    def cost_analysis(self) -> dict[str, float]:
+        """Estimates of the arithmetic, and of the bytes of arguments read and results written."""
+        counts = count_operations(prune(self._jaxpr)[0])
+        moved = sum(self._argument_bytes()) + sum(aval.nbytes for aval in self._jaxpr.out_avals)
+        arithmetic = {kind: float(counts[kind]) for kind in ("flops", "transcendentals")}
+        return arithmetic | {"bytes accessed": float(moved)}
+
+
+class Traced(_Stage):
+    """A function traced for one signature."""
+
+    @property
+    def fun_name(self) -> str:
+        return self._program.name
+
+    @property
+    def jaxpr(self) -> ClosedJaxpr:
+        return close_over(self._jaxpr, self._program.body.consts)
+
+    @property
+    def out_avals(self) -> list[ShapedArray]:
+        return self._jaxpr.out_avals
+
+    def lower(self) -> Lowered:
+        """The program without its dead code, ready to compile."""
+        return Lowered(self._program)
+
+
+class Lowered(_Analysed):
+    """A program that is ready to compile."""
+
+    def compiler_ir(self, dialect: str | None = None) -> Any:
+        """The program as a jaxpr, which is the only dialect."""
+        if dialect not in (None, "jaxpr"):
+            raise NotImplementedError(f"The dialect {dialect!r} is not supported: use 'jaxpr'.")
+        return prune(self._jaxpr)[0]
+
+    def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
+        """The text of `compiler_ir`. `debug_info` adds the scope and the line of each equation."""
+        return self.compiler_ir(dialect).pretty_print(source_info=debug_info)
+
+    @api_boundary
+    def compile(self, compiler_options: CompilerOptions | None = None) -> Compiled:
+        """Generate native code. XLA's `compiler_options` are hints that change no result."""
+        if self._program.body.consts:
+            raise TypeError(
+                at_user_line(
+                    f"{self._program.name} closes over a tracer, so it can't be compiled ahead of "
+                    "time. Pass that value as an argument."
+                )
+            )
+        return Compiled(self._program)
+
+
+class Compiled(_Analysed):
+    """Native code for one signature. Call it without the static arguments."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self._executable: Any = program.compile()
+
+    def loop_ir(self) -> str:
+        """The fused loops, and where their arrays are stored."""
+        return self._executable.loop_ir()
+
+    as_text = loop_ir
+
+    def llvm_ir(self) -> str:
+        """The vector code that LLVM is given."""
+        return self._executable.llvm_ir()
+
+    def assembly(self) -> str:
+        """The machine code, as text."""
+        return self._executable.assembly()
+
+    def runtime_executable(self) -> Any:
+        """The runtime's own object, for debugging. Its interface may change."""
+        return self._executable
+
+    def memory_analysis(self) -> MemoryStats:
+        """The bytes that a call takes as arguments, returns, may reuse, and needs meanwhile."""
+        sizes = self._argument_bytes()
+        outputs = sum(aval.nbytes for aval in self._jaxpr.out_avals)
+        donated = min(outputs, sum(sizes[i] for i in self.donate_argnums))
+        return MemoryStats(sum(sizes), outputs, donated, self._executable.arena_bytes)
+
+    def _arguments(self, args: Any, kwargs: Any) -> list[Any]:
+        leaves, tree = tree_flatten((args, kwargs))
+        if tree != self.in_tree:
+            problem = (
+                f"The function was compiled for the input pytree {self.in_tree}, but called with "
+                f"{tree}. Leave out static arguments, and pass keywords as you did to `lower`."
+            )
+        elif any(isinstance(x, Tracer) for x in leaves):
+            problem = (
+                "Cannot apply JAX transformations to a function lowered and compiled for a "
+                "particular signature. Transform the jitted function instead."
+            )
+        else:
+            arrays = list(map(as_array, leaves))
+            if all(x.aval.matches(aval) for x, aval in zip(arrays, self._avals)):
+                with use_trace(EAGER):
+                    return list(map(cast_like, arrays, self._avals))
+            problem = "Argument types differ from those that the function was compiled for:"
+            for name, x, aval in zip(self._program.argument_names(), arrays, self._avals):
+                if not x.aval.matches(aval):
+                    problem += (
+                        f"\nArgument '{name}' compiled with {aval.str_short()} and called with "
+                        f"{x.aval.str_short()}"
+                    )
+        raise TypeError(at_user_line(problem))
+
+    @api_boundary
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves, tree = tree_flatten((args, kwargs))
+        results = self._executable.call(*leaves) if tree == self.in_tree else None
+        if results is None:
+            results = self._executable.run(self._arguments(args, kwargs))
+        return self.out_tree.unflatten(results)
+
+
+@runtime_checkable
+class Wrapped(Protocol):
+    """A function that can be called, or staged out step by step, as those from `jit` can."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def trace(self, *args: Any, **kwargs: Any) -> Traced: ...
+
+    def lower(self, *args: Any, **kwargs: Any) -> Lowered: ...
