@@ -4,10 +4,36 @@ import wengert._impl.runtime.executable  # noqa: F401 (it runs the large eager o
 import wengert.numpy  # noqa: F401 (it gives arrays their methods)
 from wengert._impl.control.branches import cond, switch
 from wengert._impl.control.cond import cond_p
+from wengert._impl.control.linear_solve import custom_linear_solve, linear_solve_p
 from wengert._impl.control.loops import fori_loop, scan, while_loop
 from wengert._impl.control.loops import map_ as map
+from wengert._impl.control.root import custom_root
 from wengert._impl.control.scan import scan_p
 from wengert._impl.control.scatter_apply import scatter_apply
+from wengert._impl.control.special.functions import (
+    bessel_i0e,
+    bessel_i0e_p,
+    bessel_i1e,
+    bessel_i1e_p,
+    betainc,
+    digamma,
+    digamma_p,
+    igamma,
+    igamma_grad_a,
+    igamma_grad_a_p,
+    igamma_p,
+    igammac,
+    igammac_p,
+    lgamma,
+    lgamma_p,
+    polygamma,
+    polygamma_p,
+    random_gamma_grad,
+    random_gamma_grad_p,
+    regularized_incomplete_beta_p,
+    zeta,
+    zeta_p,
+)
 from wengert._impl.control.while_loop import while_p
 from wengert._impl.ops.barrier import (
     optimization_barrier,
@@ -157,6 +183,7 @@ from wengert._impl.ops.elementwise import (
     sub,
     sub_p,
 )
+from wengert._impl.ops.fft import FftType, fft, fft_p
 from wengert._impl.ops.float_formats import reduce_precision, reduce_precision_p
 from wengert._impl.ops.gather_scatter import (
     GatherDimensionNumbers,
@@ -310,6 +337,7 @@ from wengert._impl.ops.window import (
     reduce_window_shape_tuple,
     reduce_window_sum_p,
 )
+from wengert.lax import linalg
 from wengert.lax._composed_primitives import (
     after_all_p,
     create_token_p,
@@ -335,6 +363,7 @@ __all__ = [
     "DotAlgorithm",
     "DotAlgorithmPreset",
     "DotDimensionNumbers",
+    "FftType",
     "GatherDimensionNumbers",
     "GatherScatterMode",
     "Precision",
@@ -372,6 +401,11 @@ __all__ = [
     "atanh",
     "atanh_p",
     "batch_matmul",
+    "bessel_i0e",
+    "bessel_i0e_p",
+    "bessel_i1e",
+    "bessel_i1e_p",
+    "betainc",
     "bitcast_convert_type",
     "bitcast_convert_type_p",
     "bitwise_and",
@@ -434,8 +468,12 @@ __all__ = [
     "cumprod_p",
     "cumsum",
     "cumsum_p",
+    "custom_linear_solve",
+    "custom_root",
     "dce_sink",
     "dce_sink_p",
+    "digamma",
+    "digamma_p",
     "div",
     "div_p",
     "dot",
@@ -466,6 +504,8 @@ __all__ = [
     "expand_dims",
     "expm1",
     "expm1_p",
+    "fft",
+    "fft_p",
     "floor",
     "floor_p",
     "fori_loop",
@@ -477,6 +517,12 @@ __all__ = [
     "ge_p",
     "gt",
     "gt_p",
+    "igamma",
+    "igamma_grad_a",
+    "igamma_grad_a_p",
+    "igamma_p",
+    "igammac",
+    "igammac_p",
     "imag",
     "imag_p",
     "index_in_dim",
@@ -489,6 +535,10 @@ __all__ = [
     "is_finite_p",
     "le",
     "le_p",
+    "lgamma",
+    "lgamma_p",
+    "linalg",
+    "linear_solve_p",
     "log",
     "log1p",
     "log1p_p",
@@ -519,12 +569,16 @@ __all__ = [
     "pad",
     "pad_p",
     "padtype_to_pads",
+    "polygamma",
+    "polygamma_p",
     "population_count",
     "population_count_p",
     "pow",
     "pow_p",
     "ragged_dot",
     "ragged_dot_general",
+    "random_gamma_grad",
+    "random_gamma_grad_p",
     "real",
     "real_p",
     "reciprocal",
@@ -551,6 +605,7 @@ __all__ = [
     "reduce_window_sum_p",
     "reduce_xor",
     "reduce_xor_p",
+    "regularized_incomplete_beta_p",
     "rem",
     "rem_p",
     "reshape",
@@ -631,4 +686,6 @@ __all__ = [
     "while_loop",
     "while_p",
     "xor_p",
+    "zeta",
+    "zeta_p",
 ]

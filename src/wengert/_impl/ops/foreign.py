@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wengert._impl.base import dtypes
+from wengert._impl.base.errors import JaxRuntimeError
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.effects import NO_EFFECTS, Effect, Effects
 from wengert._impl.core.primitive import builtin
@@ -35,7 +36,7 @@ class HostFunction(NamedTuple):
         """Call the function on copies. The results are checked, but may be shared with it."""
         results = list(map(np.asarray, self.function(*(x.copy() for x in operands))))
         if len(results) != len(result_avals):
-            raise RuntimeError(
+            raise JaxRuntimeError(
                 f"Mismatched number of outputs from callback. Expected: {len(result_avals)}, "
                 f"Actual: {len(results)}"
             )
@@ -45,7 +46,7 @@ class HostFunction(NamedTuple):
                 ("dtype", dtypes.storage_dtype(aval.dtype), result.dtype),
             ):
                 if expected != actual:
-                    raise RuntimeError(
+                    raise JaxRuntimeError(
                         f"Incorrect output {what} for return value #{i}: "
                         f"Expected: {expected}, Actual: {actual}"
                     )

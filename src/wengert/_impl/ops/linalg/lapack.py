@@ -6,9 +6,13 @@ Fortran reads our row-major matrices as their transposes, and takes every argume
 from __future__ import annotations
 
 import ctypes
-import importlib
+import importlib.machinery
+import importlib.util
 import math
+import os
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -19,7 +23,7 @@ from wengert._impl.core.avals import shaped
 from wengert._impl.ops.foreign import foreign_call
 
 INT = np.dtype(np.int32)
-_PREFIXES = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
+_PREFIXES = {"int32": "s", "float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _BLAS_ROUTINES = ("trsm", "trsv", "trmm")
 
 
@@ -76,10 +80,29 @@ class LapackCall(NamedTuple):
 
 
 @cache
+def _extension(name: str) -> Any:
+    """A module of `scipy.linalg`, without the rest of that package, which takes 160 ms more."""
+    if "scipy.linalg" not in sys.modules:
+        folders = [
+            os.path.join(root, "linalg") for root in importlib.import_module("scipy").__path__
+        ]
+        spec = importlib.machinery.PathFinder.find_spec(name, folders)
+        if spec is not None and spec.loader is not None:
+            with suppress(ImportError):
+                module = importlib.util.module_from_spec(spec)
+                spec.loader.exec_module(module)
+                if "scipy.linalg" not in sys.modules:
+                    # Cython has listed it, which would keep a later import from binding its name.
+                    sys.modules.pop(name, None)
+                return module
+    return importlib.import_module(name)
+
+
+@cache
 def address(name: str) -> int:
     """Where a routine such as "dpotrf" is."""
     library = "cython_blas" if name[1:] in _BLAS_ROUTINES else "cython_lapack"
-    capsule = importlib.import_module(f"scipy.linalg.{library}").__pyx_capi__[name]
+    capsule = _extension(f"scipy.linalg.{library}").__pyx_capi__[name]
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
