@@ -31,7 +31,8 @@ A row has three modifiers:
               "nonfinite" (NaN, infinities and zeros among `floats` that have no bounds) or "axis"
               (the keyword `axis`, counted from the other end). An edge input on which the
               reference raises is passed over.
-  other_dtypes  in the sweep, dtypes for weakly typed, integer, float16 and complex arguments
+  other_dtypes  in the sweep, dtypes for integer, float16, complex and weakly typed arguments; or
+              only "weak"
 
 `test_sweep`, run by `pytest -m sweep`, compiles and batches separately, batches each argument
 alone and on its last axis, compiles the edge inputs and the gradient, and repeats all in 64 bits.
@@ -54,7 +55,7 @@ import wengert.numpy as wnp
 from wengert import tree_util
 
 _GROUPS = {"grad": "jvp vjp second", "edges": "empty scalar nonfinite axis"}
-_CHECKS = {"jit", "vmap", "dtypes", "other_dtypes", *" ".join(_GROUPS.values()).split()}
+_CHECKS = {"jit", "vmap", "dtypes", "other_dtypes", "weak", *" ".join(_GROUPS.values()).split()}
 _WIDE = {"float32": np.float64, "float16": np.float64, "complex64": np.complex128}
 _STEP, _DERIVATIVE_TOLERANCE = 1e-6, 2e-5
 
@@ -234,7 +235,8 @@ class _Case:
         edges = []
         if self.generators and all(g.shape is not None for g in self.generators):
             edges.append(("empty", self, self.draw(lambda shape: shape and (0, *shape[1:]))))
-            edges.append(("scalar", self, self.draw(lambda shape: ())))
+            if self.row.kwargs.get("axis") is None:  # NumPy lets some scalars have an axis
+                edges.append(("scalar", self, self.draw(lambda shape: ())))
         if any(g.unbounded for g in self.generators):
             for specials in ([np.nan], [np.inf, -np.inf, 0.0, np.inf]):
                 arrays = self.draw()
@@ -337,7 +339,8 @@ def _sweep(module, row, x64):
     if case.wants("dtypes"):
         case.check_dtypes()
         if case.wants("other_dtypes") and not x64:
-            case.check_dtypes(weak=True, optional=True)
+            if case.wants("weak"):
+                case.check_dtypes(weak=True, optional=True)
             for other in (np.int32, np.uint8, np.float16, np.complex64):
                 case.check_dtypes(lambda d, o=other: o if d.kind == "f" else d, optional=True)
 

@@ -56,7 +56,7 @@ def ediff1d(
     x = ravel(ensure_array("ediff1d", ary))
     parts = [part for part in (to_begin, x[1:] - x[:-1], to_end) if part is not None]
     check_arraylike("ediff1d", *parts)
-    return concatenate([ravel(convert(part, x.dtype, x.weak_type)) for part in parts])
+    return concatenate([ravel(convert(part, x.dtype)) for part in parts])
 
 
 def _slopes(f: Any, spacing: Any, edge_order: int) -> NDArray:
@@ -101,9 +101,12 @@ def trapezoid(
 ) -> NDArray:
     """The integral along an axis by the trapezoidal rule, at points `x` or with spacing `dx`."""
     check_arraylike("trapezoid", y, dx if x is None else x)
-    y, given = promote_dtypes_inexact(y, dx if x is None else x)
+    if x is None:
+        (y,), gaps = promote_dtypes_inexact(y), asarray(dx)
+    else:
+        y, x = promote_dtypes_inexact(y, x)
+        gaps = diff(x if x.ndim == 1 else moveaxis(x, axis, -1))
     y = moveaxis(y, axis, -1)
-    gaps = given if x is None else diff(given if given.ndim == 1 else moveaxis(given, axis, -1))
     if 0 < gaps.ndim < y.ndim:
         gaps = with_shape(gaps, (1,) * (y.ndim - gaps.ndim) + gaps.shape)
     return (gaps * (y[..., 1:] + y[..., :-1])).sum(-1) * 0.5

@@ -97,8 +97,13 @@ def _log10(x: Any) -> NDArray:
     return pick(10.0 ** rint(estimate) == x, rint(estimate), estimate)
 
 
+def _log10_numpy(x: np.ndarray) -> np.ndarray:
+    # NumPy's vectorised single precision misses the powers of 10.
+    return np.log10(x, dtype=np.result_type(x, np.float64))
+
+
 log2_p = _composite("log2", INEXACT, np.log2, _log2, lambda t, r, x: t / (x * _LN2))
-log10_p = _composite("log10", INEXACT, np.log10, _log10, lambda t, r, x: t / (x * _LN10))
+log10_p = _composite("log10", INEXACT, _log10_numpy, _log10, lambda t, r, x: t / (x * _LN10))
 log2 = inexact_unary("log2", log2_p, "The logarithm to base 2, exact for powers of 2.")
 log10 = inexact_unary("log10", log10_p, "The logarithm to base 10, exact for powers of 10.")
 

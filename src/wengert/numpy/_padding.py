@@ -102,7 +102,7 @@ def _ramp(x: Any, axis: int, widths: Pair, end_values: Pair) -> NDArray:
         linspace(end, edge.squeeze(axis), width, endpoint=False, dtype=x.dtype, axis=axis)
         for end, edge, width in zip(end_values, _ends(x, axis), widths)
     )
-    return _surround(x, axis, widths, (before, flip(after, axis)))
+    return convert(_surround(x, axis, widths, (before, flip(after, axis))), x.dtype, x.weak_type)
 
 
 def _statistic(function: Any) -> Callable[..., NDArray]:

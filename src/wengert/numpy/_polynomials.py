@@ -40,7 +40,8 @@ def _inexact(name: str, *args: ArrayLike) -> list[NDArray]:
 
 def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> NDArray:
     """Evaluate by Horner's rule, in a loop if there are more than `unroll` coefficients."""
-    p, x = _inexact("polyval", p, x)
+    check_arraylike("polyval", p, x)
+    p, x = promote_dtypes_numeric(p, x)
     total = zeros(broadcast_shape(p.shape[1:], x.shape), x.dtype)
     if len(p) > unroll:
         return scan(lambda y, c: (y * x + c, None), total + p[0], p[1:], unroll=unroll)[0]

@@ -237,7 +237,9 @@ def _extremum(function: Method, reduction: Method, running: Any, method: str) ->
         return reduction(asarray(x, dtype), **options)
 
     def accumulate(x: Any, axis: int, dtype: Any) -> NDArray:
-        return running.bind(asarray(x, dtype), axis=axis, reverse=False)
+        return running.bind(
+            asarray(x, x.dtype if dtype is None else dtype), axis=axis, reverse=False
+        )
 
     return _builtin(function, reduce=reduce, accumulate=accumulate, at=_scatter(method, method))
 
@@ -248,7 +250,7 @@ def _bit_operation(function: Method, primitive: Any, identity: Any) -> ufunc:
     def reduce(x: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any, where: Any) -> NDArray:
         if is_logical and dtype is not None and dtypes.kind(dtype) != "b":
             raise ValueError(f"Cannot use {function.__name__}.reduce with dtype={dtype}.")
-        x = logic.as_boolean(x) if is_logical else asarray(x, dtype or x.dtype)
+        x = logic.as_boolean(x) if is_logical else asarray(x, x.dtype if dtype is None else dtype)
         if where is not None:
             x = where_selected(where, x, convert(identity, x.dtype))
         axes = reductions.reduced_axes(axis, x.ndim)
