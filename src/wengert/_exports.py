@@ -3,6 +3,8 @@
 SUBMODULES = frozenset(
     """
     ad_checkpoint checkpoint_policies custom_derivatives custom_transpose stages test_util
+    abstract_arrays api_util core custom_batching debug experimental extend interpreters
+    linear_util monitoring profiler typing util
     compat dtypes errors flatten_util image lax nn numpy ops random scipy tree tree_util
     """.split()
 )
@@ -27,12 +29,15 @@ EXPORTS = {
     """,
     "_impl.base.dtypes": "float0",
     "_impl.control.closures": "closure_convert custom_gradient",
+    "_impl.control.callbacks": "effects_barrier pure_callback",
     "_impl.control.custom_jvp": "custom_jvp",
     "_impl.control.custom_vjp": "custom_vjp",
     "_impl.core.array": "Array",
     "_impl.core.leaks": "checking_leaks",
     "_impl.core.scopes": "ensure_compile_time_eval named_call named_scope",
     "_impl.core.avals": "ShapedArray",
+    "api_util": "flatten_fun_nokwargs",
+    "util": "curry",
     "tree_util": """
         tree_flatten tree_leaves tree_map tree_structure tree_transpose tree_unflatten
         treedef_is_leaf
@@ -41,6 +46,8 @@ EXPORTS = {
 
 # name -> "module" or "module:attribute"
 ALIASES = {
+    "ad": "interpreters.ad",
+    "xla": "interpreters.xla",
     "jacobian": "_impl.api.jacobians:jacrev",
     "remat": "_impl.api.checkpoint:checkpoint",
     "typeof": "_impl.core.array:aval_of",

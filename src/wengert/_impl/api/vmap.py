@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from wengert._impl.api.arguments import check_callable
+from wengert._impl.api.vmappable import (
+    element_count,
+    from_elt,
+    is_axis_spec,
+    is_vmappable,
+    make_iota,
+    to_elt,
+    vmappables,
+)
 from wengert._impl.base.source import api_boundary, at_user_line, function_name, wraps
 from wengert._impl.base.tree import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves
 from wengert._impl.control.bodies import argument_names, leaf_paths
@@ -43,7 +51,7 @@ def mapped_size(
     """The size that the mapped axes share, or an error that says which of them differ."""
     sizes = {}
     for i, (x, axis) in enumerate(zip(leaves, axes)):
-        if axis is None:
+        if axis is None or is_vmappable(x):
             continue
         shape = aval_of(x).shape
         if not -len(shape) <= axis < len(shape):
@@ -96,7 +104,7 @@ def vmap(
     """
     check_callable(fun)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
-    if not (in_axes is None or type(in_axes) in (int, tuple)):
+    if not (is_axis_spec(in_axes) or type(in_axes) is tuple):
         raise TypeError(
             at_user_line(
                 "vmap in_axes must be an int, None, or a tuple of entries corresponding to the "
@@ -104,7 +112,7 @@ def vmap(
             )
         )
     for option, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
-        if not all(type(axis) is int for axis in tree_leaves(axes)):
+        if not all(map(is_axis_spec, tree_leaves(axes))):
             raise TypeError(
                 at_user_line(
                     f"vmap {option} must be an int, None, or (nested) container with those "
@@ -125,26 +133,28 @@ def vmap(
                     f"len(in_axes)={len(in_axes)}, len(args)={len(args)}."
                 )
             )
-        leaves, tree = tree_flatten((args, kwargs))
+        is_leaf = is_vmappable if vmappables else None
+        leaves, tree = tree_flatten((args, kwargs), is_leaf)
         axes = axes_by_leaf("vmap in_axes", tree, 0 if in_axes == 0 else (in_axes, 0))
-        given = None if axis_size is None else operator.index(axis_size)
+        given = None if axis_size is None else element_count(axis_size)
         size = mapped_size("vmap", lambda: argument_names(fun, tree), leaves, axes, given)
+        declared = size if axis_size is None else axis_size
+        get_index = lambda: trace.join(make_iota(declared), 0)
         with (
             named_axis(axis_name, size),
             BatchTrace(BatchAxis(axis_name, size, spmd_axis_name)) as trace,
         ):
-            elements = [
-                x if axis is None else trace.join(x, axis % aval_of(x).ndim)
-                for x, axis in zip(leaves, axes)
-            ]
+            elements = [to_elt(trace, get_index, x, axis) for x, axis in zip(leaves, axes)]
             args, kwargs = tree.unflatten(elements)
-            results, out_tree = tree_flatten(fun(*args, **kwargs))
+            results, out_tree = tree_flatten(fun(*args, **kwargs), is_leaf)
             pairs = list(map(trace.split, results))
         del elements, args, kwargs, results
         check_no_leaks(trace, pairs)
         wanted = axes_by_leaf("vmap out_axes", out_tree, out_axes)
         stacked = [
-            hooks.reduce_sum(x, (axis,))
+            from_elt(trace, declared, x, wanted[i])
+            if is_vmappable(x)
+            else hooks.reduce_sum(x, (axis,))
             if sum_match and axis is not None and wanted[i] is None
             else _stack(fun, out_tree, i, x, axis, size, wanted[i])
             for i, (x, axis) in enumerate(pairs)

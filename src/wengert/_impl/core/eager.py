@@ -120,10 +120,13 @@ class EagerTrace(Trace):
     def _apply_own_rule(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
     ) -> Any:
-        if primitive.eager_rule is None:
+        rule = primitive.eager_rule
+        if not (self.compiles or primitive.is_builtin) and primitive.decomposition is not None:
+            rule = primitive.decomposition  # the reference stands in for compiled code
+        if rule is None:
             raise NotImplementedError(f"Evaluation rule for '{primitive.name}' not implemented")
         with use_trace(self):
-            result = primitive.eager_rule(*args, **params)
+            result = rule(*args, **params)
         return list(map(as_array, result)) if primitive.multiple_results else as_array(result)
 
     def process_custom_call(self, call: Any, args: Sequence[Any]) -> list[Any]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 from wengert._impl.core.array import Array, as_array
 from wengert._impl.core.effects import NO_EFFECTS, Effects
@@ -35,6 +36,7 @@ class Primitive:
     `eager_compile_size` is the element count from which an eager call is worth compiling.
     """
 
+    instances: ClassVar[WeakSet[Primitive]] = WeakSet()
     multiple_results = False
     is_builtin = False
     is_transparent_call = False  # whether it means no more than its `jaxpr` parameter
@@ -55,6 +57,7 @@ class Primitive:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        Primitive.instances.add(self)
 
     def __repr__(self) -> str:
         return self.name

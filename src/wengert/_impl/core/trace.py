@@ -33,6 +33,11 @@ class Trace:
         """Apply a Python function that has a custom derivative. Most traces see it staged."""
         return call.bind_staged(args)
 
+    @property
+    def main(self) -> Trace:
+        """What libraries compare to tell whether two tracers belong to one transformation."""
+        return self
+
     def __enter__(self) -> Any:
         state.trace = self
         return self

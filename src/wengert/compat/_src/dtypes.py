@@ -1,0 +1,33 @@
+"""Dtypes, with the names that `jax.dtypes` leaves out."""
+
+from typing import Any
+
+import numpy as np
+
+from wengert import dtypes as _public
+from wengert._impl.base.dtypes import ExtendedDType, extended, finfo, iinfo
+from wengert._impl.base.errors import TypePromotionError
+
+__all__ = [
+    "DType",
+    "ExtendedDType",
+    "TypePromotionError",
+    "extended",
+    "finfo",
+    "iinfo",
+    "supports_inf",
+]
+
+DType = np.dtype
+
+
+def supports_inf(dtype: Any) -> bool:
+    """Whether `dtype` can hold an infinity."""
+    if not _public.issubdtype(dtype, np.inexact):
+        return False
+    with np.errstate(all="ignore"):
+        return bool(np.isinf(np.array(np.inf).astype(dtype).astype(np.complex128)))
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(_public, name)

@@ -1,0 +1,92 @@
+"""Abstract values, tracers and jaxprs. It also has the names that moved to `extend.core`."""
+
+import wengert.numpy  # noqa: F401  (it gives arrays their methods)
+from wengert._impl.api.jaxpr_tools import (
+    CallPrimitive,
+    DropVar,
+    call_p,
+    closed_call_p,
+    eval_context,
+    find_top_trace,
+    gensym,
+    get_opaque_trace_state,
+    jaxpr_as_fun,
+    jaxprs_in_params,
+    new_jaxpr_eqn,
+    primal_dtype_to_tangent_dtype,
+    raise_to_shaped,
+    subjaxprs,
+    take_current_trace,
+    trace_state_clean,
+)
+from wengert._impl.base.errors import (
+    ConcretizationTypeError,
+    InconclusiveDimensionOperation,
+    JaxprTypeError,
+    UnexpectedTracerError,
+)
+from wengert._impl.core.array import aval_of as get_aval
+from wengert._impl.core.array import is_array_like as valid_jaxtype
+from wengert._impl.core.avals import (
+    AbstractValue,
+    ShapedArray,
+    canonicalize_shape,
+    mapped_aval,
+    unmapped_aval,
+)
+from wengert._impl.core.effects import NO_EFFECTS as no_effects
+from wengert._impl.core.effects import Effect, Effects
+from wengert._impl.core.jaxpr import Atom, ClosedJaxpr, Jaxpr, Literal, Var, eval_jaxpr
+from wengert._impl.core.jaxpr import Equation as JaxprEqn
+from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.scopes import ensure_compile_time_eval
+from wengert._impl.core.trace import Trace, Tracer, concrete_or_error
+from wengert._impl.core.trace import use_trace as set_current_trace
+from wengert._impl.core.typecheck import check_jaxpr
+
+__all__ = [
+    "AbstractValue",
+    "Atom",
+    "CallPrimitive",
+    "ClosedJaxpr",
+    "ConcretizationTypeError",
+    "DropVar",
+    "Effect",
+    "Effects",
+    "InconclusiveDimensionOperation",
+    "Jaxpr",
+    "JaxprEqn",
+    "JaxprTypeError",
+    "Literal",
+    "Primitive",
+    "ShapedArray",
+    "Trace",
+    "Tracer",
+    "UnexpectedTracerError",
+    "Var",
+    "call_p",
+    "canonicalize_shape",
+    "check_jaxpr",
+    "closed_call_p",
+    "concrete_or_error",
+    "ensure_compile_time_eval",
+    "eval_context",
+    "eval_jaxpr",
+    "find_top_trace",
+    "gensym",
+    "get_aval",
+    "get_opaque_trace_state",
+    "jaxpr_as_fun",
+    "jaxprs_in_params",
+    "mapped_aval",
+    "new_jaxpr_eqn",
+    "no_effects",
+    "primal_dtype_to_tangent_dtype",
+    "raise_to_shaped",
+    "set_current_trace",
+    "subjaxprs",
+    "take_current_trace",
+    "trace_state_clean",
+    "unmapped_aval",
+    "valid_jaxtype",
+]
