@@ -145,7 +145,7 @@ def scale_and_translate(
     antialias: bool = True,
     precision: Any = Precision.HIGHEST,
 ) -> NDArray:
-    """Resample so that position `x` along each of `spatial_dims` moves to `x * scale + translation`.
+    """Resample so that position `x` along `spatial_dims` moves to `x * scale + translation`.
 
     Samples that come from outside the image are zero.
     """

@@ -14,7 +14,8 @@ def _vectors(name: str, a: ArrayLike, v: ArrayLike, dtype: Any) -> list[NDArray]
     arrays = ensure_arrays(name, a, v)
     if any(x.ndim != 1 or not x.size for x in arrays):
         raise ValueError(
-            f"{name} needs two vectors that are not empty, got shapes {arrays[0].shape} and {arrays[1].shape}."
+            f"{name} needs two vectors that are not empty, got shapes "
+            f"{arrays[0].shape} and {arrays[1].shape}."
         )
     if dtype is None:
         return promote_dtypes_inexact(*arrays)

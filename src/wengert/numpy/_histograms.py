@@ -11,11 +11,11 @@ from wengert._impl.base import dtypes
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.trace import concrete_or_error
 from wengert._impl.ops import elementwise as ew
-from wengert._impl.ops.index import as_index, filled, put_at, where, zero_of
+from wengert._impl.ops.index import as_index, put_at, where
 from wengert._impl.ops.scalars import scalar_like
 from wengert.numpy._axes import is_sequence, static_int
 from wengert.numpy._conversion import asarray
-from wengert.numpy._creation import ones
+from wengert.numpy._creation import ones, zeros
 from wengert.numpy._grids import linspace
 from wengert.numpy._joining import stack
 from wengert.numpy._promotion import (
@@ -39,7 +39,7 @@ def _weights_for(name: str, weights: ArrayLike | None, shape: tuple[int, ...]) -
 
 
 def _totals(shape: Sequence[int], bins: Sequence[Any], weights: Any) -> NDArray:
-    return put_at(filled(shape, zero_of(weights)), weights, bins, range(len(shape)), "add")
+    return put_at(zeros(shape, weights.dtype), weights, bins, range(len(shape)), "add")
 
 
 def bincount(

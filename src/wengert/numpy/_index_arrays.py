@@ -23,7 +23,7 @@ from wengert._impl.ops.scalars import scalar_like
 from wengert.numpy._axes import as_shape, static_int
 from wengert.numpy._creation import iota, ones, zeros
 from wengert.numpy._joining import stack
-from wengert.numpy._promotion import NDArray, convert, ensure_array, ensure_arrays
+from wengert.numpy._promotion import NDArray, common_type, convert, ensure_array, ensure_arrays
 
 
 def static_size(size: Any, name: str) -> int:
@@ -124,11 +124,15 @@ def ravel_multi_index(
         raise ValueError(f"invalid mode={mode!r}. Expected 'raise', 'wrap', 'clip' or 'ignore'")
     if order not in ("C", "F"):
         raise ValueError(f"invalid order={order!r}. Expected 'C' or 'F'")
-    dtype = dtypes.check_user_dtype(dtype, "ravel_multi_index") or dtypes.default_int()
+    positions = list(map(as_index, positions))
+    dtype = dtypes.check_user_dtype(dtype, "ravel_multi_index")
+    if dtype is None:
+        fits = positions and math.prod(dims) <= 2**31
+        dtype = common_type(positions)[0] if fits else dtypes.default_int()
     if math.prod(dims) - 1 > dtypes.iinfo(dtype).max:
         raise ValueError(f"The flat positions in an array of shape {dims} do not fit {dtype}.")
     flat = zeros((), dtype)
-    for index, size in list(zip(map(as_index, positions), dims))[:: 1 if order == "C" else -1]:
+    for index, size in list(zip(positions, dims))[:: 1 if order == "C" else -1]:
         if mode == "raise":
             known = concrete_or_error(np.asarray, index, "Use mode='wrap' or mode='clip'.")
             if ((known < 0) | (known >= size)).any():

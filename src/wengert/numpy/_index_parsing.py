@@ -122,7 +122,8 @@ def parse_index(index: Any, sizes: Shape, wrap: bool = True) -> Selection:
     if spare < 0:
         raise IndexError(
             at_user_line(
-                f"Too many indices: array is {len(sizes)}-dimensional, but {len(sizes) - spare} were indexed."
+                f"Too many indices: array is {len(sizes)}-dimensional, but "
+                f"{len(sizes) - spare} were indexed."
             )
         )
     ellipses = sum(item is Ellipsis for item in items)

@@ -160,7 +160,7 @@ class Points:
 
 
 def region_of(selection: Selection, sizes: Shape, drop: bool) -> Box | Points:
-    """Address a selection that isn't empty. Positions out of bounds are dropped, or else clamped."""
+    """Address a selection that isn't empty. Positions out of bounds are dropped or clamped."""
     entries, scattered = list(selection.entries), False
     for axis, entry in enumerate(entries):
         if type(entry) is int and not 0 <= entry < sizes[axis]:

@@ -56,11 +56,12 @@ def _segment_reduction(reduction: str, op: str, noun: str) -> Callable[..., NDAr
         return getattr(partial, reduction)(0).astype(data.dtype)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"""The {noun} of the rows of `data` that have each id from 0 to `num_segments - 1`.
+    function.__doc__ = f"""The {noun} of the rows of `data` that share each id.
 
-    Other ids are dropped, unless `mode` is "clip". Under `jit`, `num_segments` must be given. With
-    `bucket_size`, that many rows at a time are reduced first, which limits rounding errors.
-    `indices_are_sorted`, `unique_indices` and `out_sharding` are hints.
+    Ids outside `range(num_segments)` are dropped, unless `mode` is "clip". Under `jit`,
+    `num_segments` must be given. With `bucket_size`, that many rows at a time are reduced first,
+    which limits rounding errors. `indices_are_sorted`, `unique_indices` and `out_sharding` are
+    hints that never change the result.
     """
     return function
 

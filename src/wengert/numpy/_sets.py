@@ -207,15 +207,14 @@ def setdiff1d(
 ) -> NDArray:
     """The distinct elements of `ar1` that `ar2` lacks: sorted, unless they are assumed unique.
 
-    Under `jit`, `size` says how many; missing ones are `fill_value`, by default the first of `ar1`.
+    Under `jit`, `size` says how many; missing ones are `fill_value`, by default zero.
     """
     first, second = (x.ravel() for x in ensure_arrays("setdiff1d", ar1, ar2))
     first = first if assume_unique else sort(first)
     kept = isin(first, second, invert=True)
     kept = kept if assume_unique else kept & _run_starts(first)
-    if fill_value is None and first.size:
-        fill_value = first[0]
-    return _rows_at(first, true_positions(kept, size, "setdiff1d"), fill_value)
+    positions = true_positions(kept, size, "setdiff1d")
+    return _rows_at(first, positions, 0 if fill_value is None else fill_value)
 
 
 def setxor1d(

@@ -123,9 +123,7 @@ def searchsorted(
             f"{side!r} is an invalid value for keyword 'side'. Expected 'left' or 'right'."
         )
     if method not in _SEARCH_METHODS:
-        raise ValueError(
-            f"{method!r} is an invalid value for keyword 'method'. Expected one of {_SEARCH_METHODS}."
-        )
+        raise ValueError(f"method must be one of {_SEARCH_METHODS}, got {method!r}.")
     if a.ndim != 1:
         raise ValueError(f"a should be 1-dimensional, got shape {a.shape}.")
     if sorter is not None:

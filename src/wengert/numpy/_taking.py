@@ -83,14 +83,15 @@ def take(
 
 
 def _rows_index(name: str, arr: Any, indices: Any, axis: int | None) -> tuple[Any, tuple[Any, ...]]:
-    """The array, flattened if there is no axis, and the index that pairs its rows with `indices`."""
+    """The array, flat if there is no axis, and the index that pairs its rows with `indices`."""
     arr, indices = ensure_arrays(name, arr, indices)
     if indices.aval.kind not in "iu":
         raise TypeError(f"{name} indices must be of integer type, got {indices.dtype}.")
     arr, axis = along_axis(name, arr, axis)
     if arr.ndim != indices.ndim:
         raise ValueError(
-            f"indices and arr must have the same number of dimensions; {indices.ndim} vs. {arr.ndim}"
+            f"indices and arr must have the same number of dimensions; "
+            f"{indices.ndim} vs. {arr.ndim}"
         )
     return arr, tuple(
         indices if a == axis else axis_iota(n, a, arr.ndim) for a, n in enumerate(arr.shape)
@@ -205,6 +206,7 @@ def choose(a: ArrayLike, choices: Any, out: None = None, mode: str = "raise") ->
         raise ValueError(f"mode={mode!r} not understood. Must be 'raise', 'wrap', or 'clip'")
     shape = broadcast_shape(a.shape, *(x.shape for x in options))
     table = stack([broadcast_to(x, shape) for x in options])
+    table = convert(table, table.dtype)
     return take_along_axis(
         table, broadcast_to(a, (1, *shape)), 0, "clip", wrap_negative_indices=False
     )[0]
@@ -287,9 +289,11 @@ def insert(arr: ArrayLike, obj: Any, values: ArrayLike, axis: int | None = None)
     positions = ensure_array("insert", positions)
     if positions.ndim > 1 or (positions.size and positions.aval.kind not in "iu"):
         raise ValueError(
-            f"insert needs a slice, an integer or a vector of them, got {positions.aval.str_short()}."
+            f"insert needs a slice, an integer or a vector of them, got "
+            f"{positions.aval.str_short()}."
         )
-    values = convert(values, arr.dtype).reshape((1,) * (arr.ndim - values.ndim) + values.shape)
+    values = convert(values, arr.dtype, arr.weak_type)
+    values = values.reshape((1,) * (arr.ndim - values.ndim) + values.shape)
     if not positions.size:
         return arr
     if positions.size == 1:

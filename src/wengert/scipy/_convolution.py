@@ -137,5 +137,7 @@ def correlate2d(
 ) -> NDArray:
     """The cross-correlation of two matrices, which are surrounded by zeros."""
     a, b = _matrices("correlate2d", in1, in2, boundary, fillvalue)
-    # For kernels of even size, SciPy centres "same" on the other side than `correlate` does.
-    return jnp.flip(_direct(jnp.flip(a), b.conj(), mode, precision))
+    # SciPy departs from `correlate` twice: "valid" conjugates the smaller operand, and "same"
+    # centres a kernel of even size on the other side.
+    a, b = (a.conj(), b) if mode == "valid" and a.size < b.size else (a, b.conj())
+    return jnp.flip(_direct(jnp.flip(a), b, mode, precision))

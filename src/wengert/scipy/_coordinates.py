@@ -41,7 +41,8 @@ def map_coordinates(
     x = ensure_array("map_coordinates", input)
     if len(coordinates) != x.ndim:
         raise ValueError(
-            f"coordinates must be a sequence of length input.ndim, but {len(coordinates)} != {x.ndim}"
+            f"coordinates must be a sequence of length input.ndim, but "
+            f"{len(coordinates)} != {x.ndim}"
         )
     if mode not in _BOUNDARIES:
         raise NotImplementedError(

@@ -10,6 +10,7 @@ import numpy as np
 import wengert.numpy as jnp
 from wengert._impl.base import dtypes
 from wengert._impl.core.array import ArrayLike
+from wengert._impl.ops.convert import convert_like
 from wengert._impl.ops.window import overlap_add, windows
 from wengert.numpy._axes import canonical_axis
 from wengert.numpy._promotion import NDArray, ensure_array, ensure_arrays, promote_dtypes_inexact
@@ -50,7 +51,9 @@ def detrend(
     if ((breaks < 0) | (breaks > x.shape[-1])).any():
         raise ValueError(f"Breakpoints must be between 0 and the length {x.shape[-1]}, got {bp}.")
     pieces = jnp.split(x, sorted(set(breaks.tolist())), -1)
-    return jnp.moveaxis(jnp.concatenate(list(map(_without_line, pieces)), -1), -1, axis)
+    return convert_like(
+        jnp.moveaxis(jnp.concatenate(list(map(_without_line, pieces)), -1), -1, axis), x
+    )
 
 
 def _taper(window: Any, size: int, dtype: Any) -> NDArray:
@@ -175,7 +178,10 @@ def istft(
     time_axis: int = -1,
     freq_axis: int = -2,
 ) -> tuple[NDArray, NDArray]:
-    """The times and the signal whose `stft` is closest to `Zxx` (Griffin and Lim, 1984)."""
+    """The times and the signal whose `stft` is closest to `Zxx` (Griffin and Lim, 1984).
+
+    As in SciPy and JAX, there are as many times as the signal's first axis has elements.
+    """
     spectra = ensure_array("istft", Zxx)
     if spectra.ndim < 2:
         raise ValueError(f"Input stft must be at least 2d, got shape {spectra.shape}.")
@@ -204,9 +210,8 @@ def istft(
 
     coverage = assemble(jnp.broadcast_to(taper**2, (*units, count, size)))
     x = assemble(frames * taper * taper.sum()) / jnp.where(coverage > 1e-10, coverage, 1)
-    return jnp.arange(x.shape[-1], dtype=real) / fs, jnp.moveaxis(
-        x, -1, time_axis - (freq_axis < time_axis)
-    )
+    x = jnp.moveaxis(x, -1, time_axis - (freq_axis < time_axis))
+    return jnp.arange(len(x), dtype=real) / fs, x
 
 
 def _unbiased_median(values: Any) -> NDArray:

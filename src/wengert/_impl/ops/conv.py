@@ -114,7 +114,8 @@ def _conv_shape(lhs: ShapedArray, rhs: ShapedArray, **params: Any) -> ShapedArra
     if features != inputs * feature_groups:
         raise ValueError(
             "conv_general_dilated lhs feature dimension size divided by feature_group_count must "
-            f"equal the rhs input feature dimension size, but {features} / {feature_groups} != {inputs}."
+            "equal the rhs input feature dimension size, but "
+            f"{features} / {feature_groups} != {inputs}."
         )
     if outputs % (feature_groups * batch_groups) or batch % batch_groups:
         raise ValueError(

@@ -66,7 +66,8 @@ class _Labelled(NamedTuple):
 
 def _roles(spec: Shape, first: Labels, second: Labels, spatial: str) -> list[Labels]:
     """The labels within each axis of an array with the given dimension numbers."""
-    roles: list[Labels] = [first, second, *([(spatial, i)] for i in range(len(spec) - 2))]
+    roles: list[Labels] = [first, second]
+    roles += [[(spatial, i)] for i in range(len(spec) - 2)]
     return [roles[spec.index(axis)] for axis in range(len(spec))]
 
 
@@ -101,7 +102,7 @@ def _matmul(
     rows_last: bool,
     dtype: Any,
 ) -> _Labelled:
-    """Contract `inner` within each group. `rows_last` makes `rows` contiguous in `a` and the result."""
+    """Contract `inner` within each group. With `rows_last`, the `rows` are contiguous."""
     groups = a.size("g")
     lead: list[Labels] = [["g"]] if groups > 1 else []
     first = len(lead)
@@ -137,7 +138,7 @@ def _by_patches(image: _Labelled, patches: _Labelled, kernel: _Labelled, dtype: 
 
 
 def _by_products(patches: _Labelled, kernel: _Labelled, result: Labels, dtype: Any) -> _Labelled:
-    """Multiply and sum, which needs no copy: for groups that are too narrow for a matrix product."""
+    """Multiply and sum, without a copy: for groups that are too narrow for a matrix product."""
     summed = [label for label in kernel.labels if label not in result]
     wide = np.dtype(np.float32) if dtypes.kind(dtype) == "f" and dtype.itemsize < 4 else dtype
     axes = [[label] for label in summed + result]

@@ -91,7 +91,8 @@ def conv_transpose(
     rank = lhs.ndim - 2
     if rank < 0 or rhs.ndim != lhs.ndim:
         raise ValueError(
-            f"conv_transpose needs operands of one rank, at least 2, got shapes {lhs.shape} and {rhs.shape}."
+            f"conv_transpose needs operands of one rank, at least 2, got shapes "
+            f"{lhs.shape} and {rhs.shape}."
         )
     if dimension_numbers is None:
         image = (0, rank + 1, *range(1, rank + 1))
@@ -133,8 +134,7 @@ def conv_general_dilated_patches(
     numbers = conv_dimension_numbers(lhs.shape, (1, 1, *kernel), dimension_numbers)
     image = spatial_sizes(lhs.shape, numbers.lhs_spec)
     geometry = resolve_geometry(image, kernel, window_strides, padding, lhs_dilation, rhs_dilation)
-    if preferred_element_type is not None:
-        lhs = convert_element_type(lhs, dtypes.check_user_dtype(preferred_element_type))
+    lhs = convert_element_type(lhs, dtypes.check_user_dtype(preferred_element_type) or lhs.dtype)
     return extract_patches(lhs, kernel, geometry, numbers)
 
 

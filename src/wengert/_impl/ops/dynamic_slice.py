@@ -12,6 +12,7 @@ from wengert._impl.core.array import Array, as_array
 from wengert._impl.core.avals import Shape, ShapedArray, canonicalize_shape, shaped
 from wengert._impl.core.primitive import builtin
 from wengert._impl.ops import shape as shapes
+from wengert._impl.ops.convert import convert
 from wengert._impl.ops.families import canonicalize_axis
 from wengert._impl.ops.index import (
     as_index,
@@ -195,7 +196,8 @@ def dynamic_update_slice(
     """The operand with `update` written at `start_indices`, moved so that all of it fits."""
     operand = as_array(operand)
     starts = _corner(operand, start_indices, allow_negative_indices)
-    return dynamic_update_slice_p.bind(operand, update, *starts)
+    update = as_array(update)
+    return dynamic_update_slice_p.bind(operand, convert(update, update.dtype), *starts)
 
 
 def dynamic_slice_in_dim(

@@ -136,12 +136,16 @@ def _top_positions(keys: Any, *, k: int) -> Any:
     return slicing.concatenate(found, last)
 
 
+def _top_positions_batch(args: Sequence[Any], axes: Sequence[int], *, k: int) -> Any:
+    return top_positions_p.bind(move_axis(args[0], axes[0], 0), k=k), 0
+
+
 top_positions_p = builtin(
     "top_positions",
     lambda keys, *, k: shaped((*keys.shape[:-1], k), INT32),
     numpy_rule=_top_positions_numpy,
     decomposition=_top_positions,
-    batch=lambda args, axes, *, k: (top_positions_p.bind(move_axis(*args, *axes, 0), k=k), 0),
+    batch=_top_positions_batch,
 )
 
 
@@ -195,7 +199,8 @@ def _approximate(name: str, largest: bool) -> Any:
         return extreme_k(operand, k, reduction_dimension, largest)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"""The `k` {"largest" if largest else "smallest"} elements, and where they are.
+    which = "largest" if largest else "smallest"
+    function.__doc__ = f"""The `k` {which} elements along an axis, and their positions.
 
     The result is always exact, sorted and of length `k`, so the last three arguments, which permit
     an approximation, are only hints.

@@ -106,7 +106,7 @@ def _reshape_axes(x: Any, axis: int, count: int, sizes: Shape) -> Any:
 
 
 def _sum_shifted(y: Any, axis: int, shift: int, spacing: int) -> Any:
-    """Sum away `axis + 1`, moving its j-th slice by `j * shift` along `axis`, spread by `spacing`."""
+    """Sum over `axis + 1`. Its j-th slice lies along `axis` at `j * shift + i * spacing`."""
     count, copies = y.shape[axis : axis + 2]
     reach = (copies - 1) * shift
     if copies <= _UNROLLED_OVERLAPS:
@@ -174,7 +174,7 @@ deflinear(
 def overlap_add(
     y: Any, shape: Sequence[int], strides: Sequence[int], dilation: Sequence[int]
 ) -> Any:
-    """The transpose of `windows`: each window is added where it would lie in an array of `shape`."""
+    """The transpose of `windows`: each window is added at its place in an array of `shape`."""
     return overlap_add_p.bind(
         y, shape=tuple(shape), strides=tuple(strides), dilation=tuple(dilation)
     )
