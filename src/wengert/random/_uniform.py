@@ -1,0 +1,175 @@
+"""Uniform bits, floats, integers and signs, from which all other samples are made."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import wengert.numpy as jnp
+from wengert import lax
+from wengert._impl.base import dtypes
+from wengert._impl.base.source import at_user_line
+from wengert._impl.core.avals import Shape
+from wengert._impl.ops.convert import convert
+from wengert._impl.ops.scalars import scalar
+from wengert.numpy._placement import place
+from wengert.numpy._promotion import NDArray, ensure_array, ensure_arrays
+from wengert.random._keys import check_key, check_shape, random_bits, subkeys
+from wengert.random._sampling import check_dtype, result_shape, sample, straight, with_rank
+
+
+@straight
+def _bits(key: NDArray, shape: Shape, dtype: Any) -> NDArray:
+    return convert(random_bits(key, 8 * dtype.itemsize, shape), dtype)
+
+
+def bits(key: Any, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None) -> NDArray:
+    """Uniform unsigned integers, over the whole range of `dtype`."""
+    key, dtype = check_key("bits", key), check_dtype("bits", dtype, "u")
+    return place(_bits(key, check_shape("bits", shape), dtype), None, out_sharding)
+
+
+def draw_unit(key: NDArray, shape: Shape, dtype: Any) -> NDArray:
+    """Uniform floats in [0, 1): random bits fill the mantissa of a number in [1, 2)."""
+    info, unsigned = dtypes.finfo(dtype), np.dtype(f"u{dtype.itemsize}")
+    if info.bits < 8 or not info.nmant:
+        raise TypeError(at_user_line(f"Random floats need 8 bits and a mantissa, got {dtype}."))
+    width = 8 if info.nmant < 8 else info.bits
+    words = convert(random_bits(key, width, shape), unsigned)
+    mantissa = lax.shift_right_logical(words, scalar(width - info.nmant, unsigned))
+    one = scalar(1, dtype)
+    floats = lax.bitwise_or(mantissa, scalar(int(one.storage.view(unsigned)), unsigned))
+    return lax.sub(lax.bitcast_convert_type(floats, dtype), one)
+
+
+def draw_above(key: NDArray, shape: Shape, dtype: Any, low: float) -> NDArray:
+    """Uniform floats in [low, 1), for a constant bound."""
+    stretched = lax.mul(draw_unit(key, shape, dtype), scalar(1 - float(low), dtype))
+    return lax.add(stretched, scalar(float(low), dtype))
+
+
+@straight
+def draw_uniform(key: NDArray, shape: Shape, dtype: Any, *bounds: NDArray) -> NDArray:
+    unit = draw_unit(key, shape, dtype)
+    if not bounds:
+        return unit
+    low, high = bounds
+    return lax.max(low, lax.add(lax.mul(unit, lax.sub(high, low)), low))
+
+
+def uniform(
+    key: Any,
+    shape: Any = (),
+    dtype: Any = None,
+    minval: Any = 0.0,
+    maxval: Any = 1.0,
+    *,
+    out_sharding: Any = None,
+) -> NDArray:
+    """Uniform floats in [minval, maxval)."""
+    is_unit = type(minval) is type(maxval) is float and (minval, maxval) == (0, 1)
+    bounds = () if is_unit else (minval, maxval)
+    return sample(draw_uniform, key, shape, dtype, out_sharding, *bounds)
+
+
+@straight
+def _integers(key: NDArray, shape: Shape, dtype: Any, low: Any, span: Any, weight: Any) -> NDArray:
+    """`low + (upper * weight + lower) % span`, for two draws. A weight of None stands for zero."""
+    width = 8 * span.dtype.itemsize
+    upper_key, lower_key = subkeys(key)
+    offset = lax.rem(random_bits(lower_key, width, shape), span)
+    if weight is not None:
+        upper = lax.rem(random_bits(upper_key, width, shape), span)
+        offset = lax.rem(lax.add(lax.mul(upper, weight), offset), span)
+    return convert(lax.add(low, convert(offset, low.dtype)), dtype)
+
+
+def _known_range(minval: int, maxval: int, dtype: Any, wide: np.dtype) -> tuple[Any, Any, Any]:
+    """The last three arguments of `_integers`, for bounds that are Python integers."""
+    info, unsigned = dtypes.iinfo(dtype), np.dtype(f"u{wide.itemsize}")
+    modulus = 1 << 8 * wide.itemsize
+    low = min(max(minval, int(info.min)), int(info.max))
+    span = max(min(maxval, int(info.max) + 1) - low, 1)
+    weight = ((1 << 4 * wide.itemsize) % span) ** 2 % modulus % span
+    # A span of the whole range wraps to zero, and a remainder by zero is the dividend.
+    span_array = scalar(span % modulus, unsigned)
+    return scalar(low, wide), span_array, scalar(weight, unsigned) if weight else None
+
+
+def _traced_range(minval: Any, maxval: Any, dtype: Any, wide: np.dtype) -> tuple[Any, Any, Any]:
+    """The last three arguments of `_integers`, for bounds that are arrays."""
+    info, unsigned = dtypes.iinfo(dtype), np.dtype(f"u{wide.itemsize}")
+
+    def clipped(bound: NDArray) -> tuple[NDArray, NDArray]:
+        if bound.aval.kind not in "iu":
+            bound = convert(bound, dtypes.default_int())
+        own = dtypes.iinfo(bound.dtype)
+        least = scalar(max(int(info.min), int(own.min)), bound.dtype)
+        most = scalar(min(int(info.max), int(own.max)), bound.dtype)
+        return convert(lax.clamp(least, bound, most), wide), lax.gt(bound, most)
+
+    (low, _), (high, is_beyond) = clipped(minval), clipped(maxval)
+    span = lax.add(convert(lax.sub(high, low), unsigned), convert(is_beyond, unsigned))
+    span = lax.select_n(lax.gt(high, low), scalar(1, unsigned), span)
+    root = lax.rem(scalar(1 << 4 * wide.itemsize, unsigned), span)
+    return low, span, lax.rem(lax.mul(root, root), span)
+
+
+def randint(
+    key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None, *, out_sharding: Any = None
+) -> NDArray:
+    """Uniform integers in [minval, maxval), or `minval` where that range is empty.
+
+    A range whose length is not a power of two has the slight bias of a remainder.
+    """
+    key = check_key("randint", key)
+    dtype = dtypes.check_user_dtype(int if dtype is None else dtype, "randint")
+    if dtypes.kind(dtype) not in "iu":
+        raise TypeError(at_user_line(f"randint only accepts integer dtypes, got {dtype}."))
+    wide = dtype if dtype.itemsize >= 4 else np.dtype(np.int32)
+    if isinstance(minval, int | np.integer) and isinstance(maxval, int | np.integer):
+        shape = check_shape("randint", shape)
+        extent = _known_range(int(minval), int(maxval), dtype, wide)
+    else:
+        low, high = ensure_arrays("randint", minval, maxval)
+        shape = result_shape("randint", shape, low.shape, high.shape)
+        extent = _traced_range(with_rank(low, len(shape)), with_rank(high, len(shape)), dtype, wide)
+    return place(_integers(key, shape, dtype, *extent), None, out_sharding)
+
+
+@straight
+def _bernoulli(key: NDArray, shape: Shape, p: NDArray, mode: str) -> NDArray:
+    if mode == "low":
+        return lax.lt(draw_unit(key, shape, p.dtype), p)
+    coarse, fine = draw_unit(key, (2, *shape), p.dtype)
+    return fine * float(dtypes.finfo(p.dtype).eps) < p - coarse
+
+
+def bernoulli(
+    key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low", *, out_sharding: Any = None
+) -> NDArray:
+    """Booleans that are true with probability `p`. Mode "high" resolves much smaller ones."""
+    key, p = check_key("bernoulli", key), ensure_array("bernoulli", p)
+    if mode not in ("low", "high"):
+        raise ValueError(at_user_line(f"bernoulli got mode={mode!r}, expected 'high' or 'low'."))
+    if p.aval.kind != "f":
+        raise TypeError(
+            at_user_line(f"bernoulli probability `p` must have a floating dtype, got {p.dtype}.")
+        )
+    shape = result_shape("bernoulli", shape, p.shape)
+    return place(_bernoulli(key, shape, with_rank(p, len(shape)), mode), None, out_sharding)
+
+
+@straight
+def draw_signs(key: NDArray, shape: Shape, dtype: Any) -> NDArray:
+    is_positive = draw_unit(key, shape, dtypes.default_float()) < 0.5
+    return jnp.where(is_positive, scalar(1, dtype), scalar(-1, dtype))
+
+
+def rademacher(
+    key: Any, shape: Any = (), dtype: Any = None, *, out_sharding: Any = None
+) -> NDArray:
+    """Values of -1 and 1, with equal probability."""
+    key, dtype = check_key("rademacher", key), check_dtype("rademacher", dtype, "iufc")
+    return place(draw_signs(key, check_shape("rademacher", shape), dtype), None, out_sharding)
