@@ -1,5 +1,8 @@
 """The primitive operations. Unlike `wengert.numpy`, they neither promote dtypes nor ranks."""
 
+import importlib as _importlib
+from typing import Any as _Any
+
 import wengert._impl.runtime.executable  # noqa: F401 (it runs the large eager operations)
 import wengert.numpy  # noqa: F401 (it gives arrays their methods)
 from wengert._impl.control.branches import cond, switch
@@ -337,7 +340,6 @@ from wengert._impl.ops.window import (
     reduce_window_shape_tuple,
     reduce_window_sum_p,
 )
-from wengert.lax import linalg
 from wengert.lax._composed_primitives import (
     after_all_p,
     create_token_p,
@@ -537,7 +539,6 @@ __all__ = [
     "le_p",
     "lgamma",
     "lgamma_p",
-    "linalg",
     "linear_solve_p",
     "log",
     "log1p",
@@ -689,3 +690,9 @@ __all__ = [
     "zeta",
     "zeta_p",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    if name != "linalg":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f"{__name__}.{name}")

@@ -1,0 +1,1 @@
+"""Special functions: primitives that are compiled from formulas, some of which loop."""
