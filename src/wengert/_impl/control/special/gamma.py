@@ -24,7 +24,7 @@ from wengert._impl.control.special.family import (
 )
 from wengert._impl.control.special.zeta import euler_maclaurin, zeta
 from wengert._impl.ops import elementwise
-from wengert._impl.ops.elementwise import copysign, floor
+from wengert._impl.ops.elementwise import copysign, floor, stop_gradient
 from wengert._impl.ops.families import COMPLEX
 from wengert._impl.ops.scalars import scalar_like
 from wengert._impl.ops.transcendental import exp, expm1, log, log1p, pow
@@ -206,3 +206,49 @@ def log_beta(a: Any, b: Any) -> Any:
     ordered = a < b
     small, large = where(ordered, a, b), where(ordered, b, a)
     return lgamma(small) - lgamma_difference(large, small)
+
+
+@special(wide=True)
+def rising_factorial(z: Any, m: Any) -> Any:
+    """`gamma(z + m) / gamma(z)`, with its limits, and their derivatives, at the poles."""
+    total = z + m
+    # Between two poles, (z)_m = (-1)^m (1 - z - m)_m. That formula has no slope of its own in m.
+    between = is_pole(z) & is_pole(total)
+    # At a pole of gamma(z) alone, the reflection formula shows the simple zero.
+    zero = is_pole(z) & ~between
+    start = where(between, 1 - total, z)
+    size = where(zero, lgamma(total) + lgamma(1 - z), lgamma_difference(start, m))
+    sign = cases(
+        (between, sin_pi(m + 0.5)),
+        (zero, sin_pi(z) / math.pi * gammasgn(total)),
+        default=gammasgn(total) * gammasgn(z),
+    )
+    value = where(zero & (size > 700), 0, sign * exp(size))
+    return where(is_pole(total) & ~between, math.inf, value)
+
+
+@special(wide=True)
+def beta(a: Any, b: Any) -> Any:
+    ordered = a < b
+    small, large = where(ordered, a, b), where(ordered, b, a)
+    total = a + b
+    # A pole of gamma(small) that one of gamma(total) cancels: B(a, b) = (-1)^b B(1 - a - b, b).
+    cancelled = is_pole(small) & is_pole(total) & (large > 0)
+    small = where(cancelled, 1 - total, small)
+    zero = is_pole(total) & ~cancelled
+    size = where(zero, lgamma(a) + lgamma(b) + lgamma(1 - total), log_beta(small, large))
+    sign = gammasgn(a) * gammasgn(b) * where(zero, sin_pi(total) / math.pi, gammasgn(total))
+    value = where(cancelled, sin_pi(large + 0.5), sign) * exp(size)
+    return where(is_pole(small) | is_pole(large), math.inf, value)
+
+
+def log_binomial(n: Any, k: Any) -> Any:
+    fewer = where(k < n - k, k, n - k)
+    return lgamma_difference(n - fewer + 1, fewer) - lgamma(fewer + 1)
+
+
+@special(wide=True)
+def binomial(n: Any, k: Any) -> Any:
+    value = exp(log_binomial(n, k))
+    rounding = stop_gradient(nearest_integer(value) - value)
+    return value + where(is_integer(n) & is_integer(k) & (value < math.inf), rounding, 0)

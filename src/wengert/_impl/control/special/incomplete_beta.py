@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wengert._impl.control.special.family import cases, from_scipy, special, where
+from wengert._impl.control.special.family import from_scipy, special, where
 from wengert._impl.control.special.gamma import log_beta
 from wengert._impl.control.special.incomplete_gamma import log_weight
 from wengert._impl.control.special.sums import continued_fraction

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.control.special.family import by_width, cases, polynomial, special, where
+from wengert._impl.ops.families import INEXACT
 from wengert._impl.ops.scalars import widen
-from wengert._impl.ops.transcendental import expm1, log, log1p
+from wengert._impl.ops.transcendental import expm1, log, log1p, pow
 
 _EXPREL_TERMS = {32: 10, 64: 17}
 
@@ -23,6 +24,7 @@ def _ratio(x: Any, y: Any) -> Any:
     lambda r, x, y: log(y),
     lambda r, x, y: _ratio(x, y),
     numpy_rule=lambda x, y: np.where(x == 0, 0, widen(x) * np.log(widen(y))),
+    kinds=INEXACT,
 )
 def xlogy(x: Any, y: Any) -> Any:
     return where(x == 0, 0, x * log(y))
@@ -32,6 +34,7 @@ def xlogy(x: Any, y: Any) -> Any:
     lambda r, x, y: log1p(y),
     lambda r, x, y: _ratio(x, 1 + y),
     numpy_rule=lambda x, y: np.where(x == 0, 0, widen(x) * np.log1p(widen(y))),
+    kinds=INEXACT,
 )
 def xlog1py(x: Any, y: Any) -> Any:
     return where(x == 0, 0, x * log1p(y))
@@ -85,8 +88,17 @@ def exprel(x: Any) -> Any:
     return cases((abs(x) < 0.5, polynomial(x, factors)), (x == math.inf, x), default=expm1(x) / x)
 
 
-@special()
-def expm1_over(t: Any, rate: Any) -> Any:
+def _expm1_over(t: Any, rate: Any) -> Any:
     """`expm1(rate * t) / rate`, which is `t` at a rate of zero."""
     product = where((rate == 0) & (abs(t) == math.inf), 0, rate * t)
     return where(abs(product) < 0.5, t * exprel(product), expm1(product) / rate)
+
+
+@special(lambda r, x, rate: pow(x, rate - 1))
+def boxcox(x: Any, rate: Any) -> Any:
+    return _expm1_over(log(x), rate)
+
+
+@special(lambda r, x, rate: pow(1 + x, rate - 1))
+def boxcox1p(x: Any, rate: Any) -> Any:
+    return _expm1_over(log1p(x), rate)

@@ -1,0 +1,25 @@
+"""Probabilities near 0 and 1, and their logarithms."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from wengert import lax
+from wengert._impl.control.special.family import where
+
+
+def probability(q: Any) -> Any:
+    """`q`, or NaN if it is outside [0, 1]."""
+    return where((q < 0) | (q > 1), math.nan, q)
+
+
+def log_probability(p: Any, complement: Any) -> Any:
+    """`log(p)`, from `1 - p` where that is known better."""
+    small = p < 0.5
+    return where(small, lax.log(where(small, p, 1)), lax.log1p(-where(small, 0, complement)))
+
+
+def log1mexp(x: Any) -> Any:
+    """`log(1 - exp(x))`, for `x <= 0`."""
+    return log_probability(-lax.expm1(x), lax.exp(x))

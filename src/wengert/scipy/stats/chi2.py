@@ -1,0 +1,49 @@
+"""The chi-squared distribution."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from wengert import lax
+from wengert.numpy._promotion import NDArray
+from wengert.scipy._formula import real_formula
+from wengert.scipy.stats import gamma
+
+
+@real_formula
+def logpdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of the probability density."""
+    return gamma.logpdf(x, 0.5 * df, loc, 2 * scale)
+
+
+@real_formula
+def pdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability density."""
+    return lax.exp(logpdf(x, df, loc, scale))
+
+
+@real_formula
+def cdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability of a value of at most `x`."""
+    return gamma.cdf(x, 0.5 * df, loc, 2 * scale)
+
+
+@real_formula
+def logcdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of `cdf`."""
+    return gamma.logcdf(x, 0.5 * df, loc, 2 * scale)
+
+
+@real_formula
+def sf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability of a value above `x`."""
+    return gamma.sf(x, 0.5 * df, loc, 2 * scale)
+
+
+@real_formula
+def logsf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of `sf`."""
+    return gamma.logsf(x, 0.5 * df, loc, 2 * scale)
+
+
+__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]

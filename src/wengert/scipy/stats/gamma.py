@@ -1,0 +1,56 @@
+"""The gamma distribution."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from wengert import lax
+from wengert._impl.control.special.family import where
+from wengert._impl.control.special.logarithms import xlogy
+from wengert.numpy._promotion import NDArray
+from wengert.scipy._formula import real_formula
+from wengert.scipy.stats._tails import log_probability
+
+
+@real_formula
+def logpdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of the probability density."""
+    z = (x - loc) / scale
+    inside = xlogy(a - 1, z) - z - (lax.lgamma(a) + lax.log(scale))
+    return where((z < 0) | (z == math.inf), -math.inf, inside)
+
+
+@real_formula
+def pdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability density."""
+    return lax.exp(logpdf(x, a, loc, scale))
+
+
+@real_formula
+def cdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability of a value of at most `x`."""
+    z = (x - loc) / scale
+    return lax.igamma(a, where(z < 0, 0, z))
+
+
+@real_formula
+def sf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability of a value above `x`."""
+    z = (x - loc) / scale
+    return lax.igammac(a, where(z < 0, 0, z))
+
+
+@real_formula
+def logcdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of `cdf`."""
+    return log_probability(cdf(x, a, loc, scale), sf(x, a, loc, scale))
+
+
+@real_formula
+def logsf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of `sf`."""
+    return log_probability(sf(x, a, loc, scale), cdf(x, a, loc, scale))
+
+
+__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]

@@ -1,0 +1,55 @@
+"""The Gumbel distribution of minima."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from wengert import lax
+from wengert.numpy._promotion import NDArray
+from wengert.scipy._formula import real_formula
+from wengert.scipy.stats import gumbel_r
+
+
+@real_formula
+def logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of the probability density."""
+    return gumbel_r.logpdf(-x, -loc, scale)
+
+
+@real_formula
+def pdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability density."""
+    return lax.exp(logpdf(x, loc, scale))
+
+
+@real_formula
+def cdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability of a value of at most `x`."""
+    return gumbel_r.sf(-x, -loc, scale)
+
+
+@real_formula
+def logcdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of `cdf`."""
+    return gumbel_r.logsf(-x, -loc, scale)
+
+
+@real_formula
+def sf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability of a value above `x`."""
+    return gumbel_r.cdf(-x, -loc, scale)
+
+
+@real_formula
+def logsf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of `sf`."""
+    return gumbel_r.logcdf(-x, -loc, scale)
+
+
+@real_formula
+def ppf(p: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The quantile function, which inverts `cdf`."""
+    return loc + scale * lax.log(-lax.log1p(-p))
+
+
+__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]

@@ -1,0 +1,59 @@
+"""The Pareto distribution."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from wengert import lax
+from wengert._impl.control.special.family import where
+from wengert.numpy._promotion import NDArray
+from wengert.scipy._formula import real_formula
+from wengert.scipy.stats._tails import log1mexp, probability
+
+
+@real_formula
+def logpdf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of the probability density."""
+    z = (x - loc) / scale
+    return where(z < 1, -math.inf, lax.log(b / scale) - (b + 1) * lax.log(where(z < 1, 1, z)))
+
+
+@real_formula
+def pdf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability density."""
+    return lax.exp(logpdf(x, b, loc, scale))
+
+
+@real_formula
+def cdf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability of a value of at most `x`."""
+    return -lax.expm1(logsf(x, b, loc, scale))
+
+
+@real_formula
+def logcdf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of `cdf`."""
+    return log1mexp(logsf(x, b, loc, scale))
+
+
+@real_formula
+def sf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The probability of a value above `x`."""
+    return lax.exp(logsf(x, b, loc, scale))
+
+
+@real_formula
+def logsf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The logarithm of `sf`."""
+    z = (x - loc) / scale
+    return -b * lax.log(where(z < 1, 1, z))
+
+
+@real_formula
+def ppf(q: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The quantile function, which inverts `cdf`."""
+    return loc + scale * lax.exp(-lax.log1p(-probability(q)) / b)
+
+
+__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "ppf", "sf"]
