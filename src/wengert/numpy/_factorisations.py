@@ -43,7 +43,6 @@ from wengert.numpy._promotion import (
     NDArray,
     broadcast_shape,
     check_arraylike,
-    convert,
     ensure_array,
     promote_dtypes_inexact,
 )
@@ -78,7 +77,7 @@ class SVDResult(NamedTuple):
 def inexact(name: str, *args: Any) -> list[Any]:
     """The arguments of the function `name`, as arrays of one floating or complex dtype."""
     check_arraylike(name, *args)
-    return [convert(x, x.dtype) for x in promote_dtypes_inexact(*args)]
+    return promote_dtypes_inexact(*args)
 
 
 def matrices(name: str, a: Any) -> Any:

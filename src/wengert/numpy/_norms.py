@@ -12,7 +12,7 @@ from wengert._impl.ops.linalg.matrices import cast, conj, real, total, where
 from wengert._impl.ops.transcendental import sqrt
 from wengert.numpy._axes import canonical_axes
 from wengert.numpy._factorisations import inexact, inv, matrices, square, svdvals
-from wengert.numpy._promotion import NDArray
+from wengert.numpy._promotion import NDArray, convert
 
 Order = int | float | str | None
 
@@ -21,7 +21,8 @@ Order = int | float | str | None
 def _euclidean(x: Any, axes: tuple[int, ...]) -> Any:
     if x.dtype.itemsize < 4:
         return cast(_euclidean(x.astype("float32"), axes), x.dtype)
-    return sqrt(total(real(mul(x, conj(x))), *axes))
+    squares = total(real(mul(x, conj(x))), *axes)
+    return sqrt(convert(squares, squares.dtype))
 
 
 def _of_vectors(x: Any, order: Any, axes: tuple[int, ...]) -> Any:

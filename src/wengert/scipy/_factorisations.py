@@ -164,7 +164,7 @@ def lu_solve(
     overwrite_b: bool = False,
     check_finite: bool = True,
 ) -> NDArray:
-    """Solve `a @ x = b`, given `lu_factor(a)`. `trans` is 1 for the transpose, 2 for the adjoint."""
+    """Solve `a @ x = b`, given `lu_factor(a)`. `trans` 1 transposes `a`, and 2 conjugates too."""
     factors, pivots = lu_and_piv
     transpose, conjugate = _operation(trans)
 

@@ -97,7 +97,7 @@ def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 1
 def expm_frechet(
     A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True
 ) -> Any:
-    """`expm(A)`, unless `compute_expm` is false, and its derivative along `E`. `method` is a hint."""
+    """`expm(A)`, if `compute_expm`, and its derivative along `E`. `method` is a hint."""
     A, E = inexact("expm_frechet", A, E)
     if order_of("expm_frechet", A) != order_of("expm_frechet", E):
         raise ValueError(f"Expected A and E to be the same shape, got {A.shape} and {E.shape}.")

@@ -57,9 +57,7 @@ def block_diag(*arrs: ArrayLike) -> NDArray:
         return jnp.zeros((1, 0))
     blocks = [jnp.atleast_2d(x) for x in promote_dtypes(*map(jnp.asarray, arrs))]
     if any(x.ndim > 2 for x in blocks):
-        raise ValueError(
-            f"Arguments to block_diag must have at most 2 dimensions, got {[x.shape for x in blocks]}."
-        )
+        raise ValueError(f"Blocks must have at most 2 dimensions, got {[x.shape for x in blocks]}.")
     rows, before, width = [], 0, sum(x.shape[1] for x in blocks)
     for x in blocks:
         rows.append(padded(x, (before, width - before - x.shape[1])))
@@ -92,7 +90,7 @@ def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> NDArray:
     a, n = jnp.asarray(a), static_int(n, "the number of columns")
     if n < 1 or a.ndim == 0 or a.shape[-1] < 1:
         raise ValueError(
-            f"convolution_matrix needs a positive n and a vector that is not empty, got n={n} and shape {a.shape}."
+            f"convolution_matrix needs n > 0 and a nonempty vector, got {n} and shape {a.shape}."
         )
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"mode must be one of 'full', 'same' or 'valid', got {mode!r}.")
@@ -103,11 +101,11 @@ def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> NDArray:
 
 
 def leslie(f: ArrayLike, s: ArrayLike) -> NDArray:
-    """The matrix with the fecundities `f` in its first row and survival rates `s` below the diagonal."""
+    """The matrix with fecundities `f` in its first row, and survivals `s` below the diagonal."""
     f, s = _vectors("leslie", f, s)
     if f.shape[-1] < 2 or s.shape[-1] != f.shape[-1] - 1:
         raise ValueError(
-            f"Incorrect lengths for f and s: f must have 2 or more elements, and s one fewer, got shapes {f.shape} and {s.shape}."
+            f"f must have 2 or more elements, and s one fewer, got shapes {f.shape} and {s.shape}."
         )
     return join([as_row(f), where(offsets((*s.shape, f.shape[-1])) == 0, as_column(s), 0)], -2)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from wengert._impl.base import dtypes
 from wengert._impl.control.branches import cond
-from wengert._impl.core.primitive import builtin
+from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.ops.broadcasting import broadcast_in_dim, full, zeros_like_aval
 from wengert._impl.ops.compare import is_finite
 from wengert._impl.ops.elementwise import sign as sign_of
@@ -64,7 +64,7 @@ def _det(a: Any) -> Any:
     return where(is_odd, 0 - product, product)
 
 
-det_p = matrix_primitive(
+det_p: Primitive = matrix_primitive(
     "det",
     (2,),
     lambda a: ((), a.dtype),
@@ -220,7 +220,7 @@ def _cofactors_batch(operands: Sequence[Any], axes: Sequence[Any]) -> tuple[Any,
 
 # cofactors(a, *directions) is the derivative of the cofactor matrix along those directions, which
 # have equal shapes. The batch axes of `a` may have size 1, so that a Hessian factors it once.
-cofactors_p = builtin(
+cofactors_p: Primitive = builtin(
     "cofactors",
     lambda *avals: avals[-1].strip_weak_type(),
     decomposition=_cofactors,

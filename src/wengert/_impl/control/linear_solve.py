@@ -29,7 +29,7 @@ from wengert._impl.transforms.transpose import backward_pass
 def check_solution(
     name: str, body: Body, tree: PyTreeDef, avals: Sequence[ShapedArray], has_aux: bool = False
 ) -> None:
-    """Check that the function `name` gives, before any auxiliary data, what `tree` and `avals` say."""
+    """Check that the function `name` gives a `tree` of `avals`, before any auxiliary data."""
     found = body.out_tree
     if has_aux:
         if len(found.children()) != 2:

@@ -6,14 +6,15 @@ import enum
 import math
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from wengert._impl.base import config, dtypes
 from wengert._impl.core.array import ArrayLike, as_array, from_numpy
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
-from wengert._impl.core.primitive import builtin
+from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.ops.broadcasting import zeros_like_aval
 from wengert._impl.ops.convert import convert
 from wengert._impl.ops.dot import dot_general
@@ -104,12 +105,12 @@ def _numpy_rule(
     return getattr(scipy.fft, fft_type.name.lower() + "n")(x, fft_lengths, **options)
 
 
-class _ScipyTransform(NamedTuple):
-    fft_type: FftType
-    fft_lengths: Shape
-
-    def __call__(self, x: np.ndarray) -> list[np.ndarray]:
-        return [_numpy_rule(x, **self._asdict(), may_overwrite=True)]
+@lru_cache(maxsize=256)
+def _on_host(fft_type: FftType, fft_lengths: Shape) -> HostFunction:
+    """One object for each transform, so that the compiler can merge equal calls."""
+    return HostFunction(
+        lambda x: [_numpy_rule(x, fft_type=fft_type, fft_lengths=fft_lengths, may_overwrite=True)]
+    )
 
 
 def _radices(length: int) -> list[int]:
@@ -174,7 +175,7 @@ def _decomposition(x: Any, *, fft_type: FftType, fft_lengths: Shape) -> Any:
         max(x.size, result.size) > _STAGED_SIZE
         or max(radix for length in fft_lengths for radix in _radices(length)) > _LARGEST_PRIME
     ):
-        return foreign_call(HostFunction(_ScipyTransform(fft_type, fft_lengths)), [x], [result])[0]
+        return foreign_call(_on_host(fft_type, fft_lengths), [x], [result])[0]
     parts = [x] if fft_type is FftType.RFFT else [real(x), imag(x)]
     is_inverse, length = fft_type in (FftType.IFFT, FftType.IRFFT), fft_lengths[-1]
     if is_inverse:
@@ -200,7 +201,7 @@ def _transpose(cotangent: Any, x: Any, *, fft_type: FftType, fft_lengths: Shape)
     return [fft(cotangent, fft_type, fft_lengths)]
 
 
-fft_p = builtin(
+fft_p: Primitive = builtin(
     "fft",
     _shape_rule,
     numpy_rule=_numpy_rule,

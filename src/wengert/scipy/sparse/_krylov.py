@@ -65,10 +65,8 @@ def _solve(
         guesses, guess_tree = tree_flatten(x0)
         if guess_tree != tree:
             raise ValueError(f"x0 and b must have matching tree structure: {guess_tree} vs {tree}")
-        if list(map(jnp.shape, guesses)) != shapes:
-            raise ValueError(
-                f"arrays in x0 and b must have matching shapes: {list(map(jnp.shape, guesses))} vs {shapes}"
-            )
+        if (given := list(map(jnp.shape, guesses))) != shapes:
+            raise ValueError(f"arrays in x0 and b must have matching shapes: {given} vs {shapes}")
     limit = 10 * sum(x.size for x in leaves) if maxiter is None else maxiter
 
     def pack(value: Any) -> Any:

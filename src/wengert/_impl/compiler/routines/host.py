@@ -58,7 +58,8 @@ def _view(address: int, aval: ShapedArray) -> np.ndarray:
     dtype = dtypes.storage_dtype(aval.dtype)
     if not aval.nbytes:
         return np.empty(aval.shape, dtype)
-    return np.ndarray(aval.shape, dtype, (ctypes.c_char * aval.nbytes).from_address(address))
+    memory = (ctypes.c_char * aval.nbytes).from_address(address)
+    return np.ndarray(aval.shape, dtype, memoryview(memory))
 
 
 def emit_host_call(

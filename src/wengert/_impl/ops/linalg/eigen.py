@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wengert._impl.base import dtypes
-from wengert._impl.core.array import ArrayLike
+from wengert._impl.core.array import ArrayLike, as_array
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.elementwise import complex_p, imag
 from wengert._impl.ops.linalg.lapack import INFO, INT, InOut, Out, Scratch, lapack
@@ -21,7 +21,6 @@ from wengert._impl.ops.linalg.matrices import (
     conj,
     diagonal,
     hermitian_part,
-    inexact_operand,
     inner,
     is_complex,
     matmul,
@@ -60,7 +59,7 @@ def index_range(subset_by_index: Sequence[int] | None, count: int) -> slice:
         return slice(0, count)
     if len(subset_by_index) != 2 or not 0 <= subset_by_index[0] < subset_by_index[1] <= count:
         raise ValueError(
-            f"subset_by_index must be a pair with 0 <= start < end <= {count}, got {subset_by_index}."
+            f"subset_by_index must have 0 <= start < end <= {count}, got {subset_by_index}."
         )
     return slice(*map(int, subset_by_index))
 
@@ -85,7 +84,7 @@ def eigh(
 
     `sort_eigenvalues` and `implementation` are hints.
     """
-    x = inexact_operand("eigh", x)
+    x = as_array(x)
     chosen = index_range(subset_by_index, order_of("eigh", x))
     x = hermitian_part(x) if symmetrize_input else x
     values, vectors = eigh_p.bind(x, lower=bool(lower), compute_vectors=True)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wengert._impl.core import hooks
-from wengert._impl.core.avals import shaped
+from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.ops.foreign import foreign_call
 
 INT = np.dtype(np.int32)
@@ -53,7 +53,8 @@ class LapackCall(NamedTuple):
     def run(self, operands: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
         """Make the calls from Python."""
         arrays, info = (operands, results), ctypes.c_int()
-        routine, pointers, moving = _callable(self.name, len(self.arguments)), [], []
+        routine, moving = _callable(self.name, len(self.arguments)), []
+        pointers: list[Any] = []
         for x in self.arguments:
             if isinstance(x, Buffer):
                 moving.append((len(pointers), x.stride))
@@ -165,14 +166,19 @@ def lapack(
     described = tuple(... if isinstance(x, In | InOut | Out) else x for x in arguments)
     sizes = iter(_workspace_sizes(name, described))
     operands: list[Any] = []
-    avals, overwrites, passed, inexact, returned = [], [], [], [], []
+    avals: list[ShapedArray] = []
+    overwrites: list[int | None] = []
+    passed: list[Any] = []
+    inexact, returned = [], []
     for x in arguments:
         if isinstance(x, In):
             passed.append(Buffer(False, len(operands), x.array.nbytes // count))
             operands.append(x.array)
         elif isinstance(x, Scratch):
             size = next(sizes) if x.size is None else max(x.size, 1)
-            passed += [Buffer(True, len(avals), 0), *[_constant(size)] * (x.size is None)]
+            passed.append(Buffer(True, len(avals), 0))
+            if x.size is None:
+                passed.append(_constant(size))
             avals.append(shaped((size,), x.dtype))
             overwrites.append(None)
         elif isinstance(x, InOut | Out):

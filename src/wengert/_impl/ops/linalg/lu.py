@@ -9,7 +9,7 @@ import numpy as np
 
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.avals import ShapedArray, shaped
-from wengert._impl.core.primitive import builtin
+from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.ops.barrier import stop_gradient
 from wengert._impl.ops.broadcasting import full, zeros_like_aval
 from wengert._impl.ops.compare import select_n_p
@@ -74,7 +74,7 @@ def _permutation_shape(pivots: ShapedArray, *, permutation_size: int) -> ShapedA
             f"The permutation's size, {permutation_size}, is less than the number of pivots, "
             f"{pivots.shape[-1]}."
         )
-    return shaped((*pivots.shape[:-1], permutation_size), INT)
+    return shaped((*pivots.shape[:-1], permutation_size), INT, pivots.weak_type)
 
 
 def _permutation_decomposition(pivots: Any, *, permutation_size: int) -> Any:
@@ -108,7 +108,7 @@ def _permutation_numpy(pivots: np.ndarray, *, permutation_size: int) -> np.ndarr
     return permutations
 
 
-lu_pivots_to_permutation_p = builtin(
+lu_pivots_to_permutation_p: Primitive = builtin(
     "lu_pivots_to_permutation",
     _permutation_shape,
     decomposition=_permutation_decomposition,

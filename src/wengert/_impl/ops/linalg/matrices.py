@@ -64,7 +64,7 @@ def adjoint(x: Any) -> Any:
 
 
 def hermitian_part(x: Any) -> Any:
-    # Halving first can't overflow.
+    # Halving first can't overflow. It also makes integers inexact.
     half = x * 0.5
     return half + adjoint(half)
 
@@ -228,9 +228,10 @@ def matrix_primitive(
                 f"got shapes {[aval.shape for aval in avals]}."
             )
         found = results(*(x.with_shape(x.shape[len(batches[0]) :]) for x in avals), **params)
+        weak = all(aval.weak_type for aval in avals)
         if primitive.multiple_results:
-            return [shaped((*batches[0], *shape), dtype) for shape, dtype in found]
-        return shaped((*batches[0], *found[0]), found[1])
+            return [shaped((*batches[0], *shape), dtype, weak) for shape, dtype in found]
+        return shaped((*batches[0], *found[0]), found[1], weak)
 
     def widened(*operands: Any, **params: Any) -> Any:
         dtype = operands[0].dtype

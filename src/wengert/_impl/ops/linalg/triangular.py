@@ -195,7 +195,7 @@ def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Any:
 
     Without `symmetrize_input`, only the lower triangle of `x` is read.
     """
-    x = inexact_operand("cholesky", x)
+    x = as_array(x)
     order_of("cholesky", x)
     return cholesky_p.bind(hermitian_part(x) if symmetrize_input else x)
 
