@@ -103,6 +103,12 @@ def test_random_cases_compiled(check, seed):
     check(seed, wengert.jit)
 
 
+def test_random_convolutions_decomposed(monkeypatch):
+    monkeypatch.setattr(lax.conv_general_dilated_p, "numpy_rule", None)
+    for seed in range(60):
+        check_random_convolution(seed, lambda f: f)
+
+
 def test_overlapping_windows_are_added_in_place():
     rng = np.random.default_rng(0)
     for _ in range(200):

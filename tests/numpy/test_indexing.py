@@ -82,6 +82,8 @@ def check_random_index(seed, transform):
         return x[build(arrays)], updated(x, build(arrays), values, method)
 
     args = x, arrays, values
+    on_arrays = build(wengert.tree.map(jnp.asarray, arrays))
+    assert_array_equal(jnp.asarray(x)[on_arrays], x[index], note, strict=True)
     for got, want in zip(transform(both)(jnp.asarray(x), arrays, values), expected(*args)):
         assert_allclose(got, want, 1e-5, 1e-6, err_msg=note, strict=True)
 

@@ -134,7 +134,16 @@ ROWS = [
 test_rows, test_sweep = table(jnp, ROWS)
 
 
-@pytest.mark.parametrize("options", [{"size": 2}, {"size": 5}, {"size": 5, "fill_value": 9}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"size": 5},
+        *(
+            pytest.param(o, marks=pytest.mark.sweep)
+            for o in [{"size": 2}, {"size": 5, "fill_value": 9}]
+        ),
+    ],
+)
 def test_results_of_a_fixed_size(options):
     def results(np, x, y):
         return (

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import EllipsisType, NoneType
 from typing import Any
 
+import numpy as np
+
 from wengert._impl.base import dtypes
 from wengert._impl.base.promotion import promote
 from wengert._impl.base.source import at_user_line
@@ -28,17 +30,31 @@ from wengert.numpy._shapes import broadcast_to
 _BASIC = frozenset({int, slice, NoneType, EllipsisType})
 
 
+def _index_on_numpy(x: ConcreteArray, index: Any) -> ConcreteArray | None:
+    """`x[index]`, if it is one of the usual indices that mean the same to NumPy."""
+    items, copies = [], False
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is ConcreteArray and item.aval.kind == "i":
+            copies |= item.aval.ndim > 0
+            item = item.storage
+        elif type(item) not in _BASIC:
+            return None
+        items.append(item)
+    if not any(item is Ellipsis for item in items):
+        items.append(...)  # It keeps NumPy from returning a scalar.
+    try:
+        value = np.array(x.storage[tuple(items)], order="C", copy=None if copies else True)
+    except (IndexError, TypeError):
+        return None  # The general path clamps the index, or says what is wrong with it.
+    return ConcreteArray(shaped(value.shape, x.aval.dtype, x.aval.weak_type), value)
+
+
 def getitem(x: Any, index: Any) -> NDArray:
     """`x[index]`. Positions that are out of bounds are clamped."""
     if type(x) is ConcreteArray and state.trace is EAGER:
-        items = index if type(index) is tuple else (index,)
-        if _BASIC.issuperset(map(type, items)):
-            try:
-                value = x.storage[items if Ellipsis in items else (*items, ...)].copy()
-            except (IndexError, TypeError):
-                pass  # The general path clamps the index, or says what is wrong with it.
-            else:
-                return ConcreteArray(shaped(value.shape, x.aval.dtype, x.aval.weak_type), value)
+        result = _index_on_numpy(x, index)
+        if result is not None:
+            return result
     return read(x, index)
 
 

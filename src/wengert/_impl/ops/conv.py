@@ -12,6 +12,7 @@ from wengert._impl.core.avals import Shape, ShapedArray, mapped_aval, shaped
 from wengert._impl.core.primitive import builtin
 from wengert._impl.ops import shape as shapes
 from wengert._impl.ops.conv_lowering import Geometry, lower_convolution
+from wengert._impl.ops.conv_numpy import convolve_on_numpy
 from wengert._impl.ops.convert import convert_element_type, convert_like
 from wengert._impl.ops.dot import canonicalize_precision
 from wengert._impl.ops.index import filled, zero_of
@@ -133,13 +134,15 @@ def _conv_shape(lhs: ShapedArray, rhs: ShapedArray, **params: Any) -> ShapedArra
     return shaped(shape, preferred)
 
 
-def _conv_decomposition(lhs: Any, rhs: Any, **params: Any) -> Any:
+def _settings(lhs: Any, rhs: Any, params: dict[str, Any]) -> tuple[Any, ...]:
     groups = params["feature_group_count"], params["batch_group_count"]
-    result = _conv_shape(lhs.aval, rhs.aval, **params)
-    value = lower_convolution(
-        lhs, rhs, _geometry(params), params["dimension_numbers"], *groups, result
-    )
-    return convert_like(value, result)
+    result = _conv_shape(shaped(lhs.shape, lhs.dtype), shaped(rhs.shape, rhs.dtype), **params)
+    return _geometry(params), params["dimension_numbers"], *groups, result
+
+
+def _conv_decomposition(lhs: Any, rhs: Any, **params: Any) -> Any:
+    value = lower_convolution(lhs, rhs, *_settings(lhs, rhs, params))
+    return convert_like(value, _conv_shape(lhs.aval, rhs.aval, **params))
 
 
 def _split(x: Any, axis: int, *sizes: int) -> Any:
@@ -239,10 +242,11 @@ def _conv_batch(args: Sequence[Any], axes: Sequence[Axis], **params: Any) -> Any
 conv_general_dilated_p = builtin(
     "conv_general_dilated",
     _conv_shape,
+    numpy_rule=lambda lhs, rhs, **params: convolve_on_numpy(lhs, rhs, *_settings(lhs, rhs, params)),
     decomposition=_conv_decomposition,
     transpose=_conv_transpose_rule,
     batch=_conv_batch,
-    eager_compile_size=1 << 16,
+    eager_compile_size=1 << 18,
 )
 defjvp(
     conv_general_dilated_p,

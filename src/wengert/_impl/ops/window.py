@@ -44,7 +44,7 @@ def window_counts(shape: Shape, window: Shape, strides: Shape, dilation: Shape) 
     )
 
 
-def _window_view(x: np.ndarray, window: Shape, strides: Shape, dilation: Shape) -> np.ndarray:
+def window_view(x: np.ndarray, window: Shape, strides: Shape, dilation: Shape) -> np.ndarray:
     steps = [step * factor for step, factor in zip(x.strides * 2, strides + dilation)]
     shape = window_counts(x.shape, window, strides, dilation) + window
     return np.lib.stride_tricks.as_strided(x, shape, steps)
@@ -68,7 +68,7 @@ def _windows_batch(args: Sequence[Any], axes: Sequence[int], **params: Shape) ->
 windows_p = builtin(
     "windows",
     lambda x, **params: x.with_shape(window_counts(x.shape, **params) + params["window"]),
-    numpy_rule=lambda x, **params: _window_view(_raw(x), **params).copy().view(x.dtype),
+    numpy_rule=lambda x, **params: window_view(_raw(x), **params).copy().view(x.dtype),
     batch=_windows_batch,
 )
 deflinear(
@@ -87,7 +87,7 @@ def _overlap_add_numpy(y: np.ndarray, *, shape: Shape, strides: Shape, dilation:
     result = np.zeros(shape, y.dtype if y.itemsize >= 4 or y.dtype.kind in "iu" else np.float32)
     if not y.size:
         return result
-    view = _window_view(result, y.shape[rank:], strides, dilation)
+    view = window_view(result, y.shape[rank:], strides, dilation)
     # Fixing the shorter of each pair of axes leaves elements that don't overlap.
     looped = [axis + rank * (y.shape[axis + rank] <= y.shape[axis]) for axis in range(rank)]
     view, y = np.moveaxis(view, looped, range(rank)), np.moveaxis(y, looped, range(rank))
