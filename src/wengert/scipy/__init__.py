@@ -4,7 +4,9 @@ import importlib as _importlib
 from typing import Any as _Any
 
 _SUBMODULES = frozenset(
-    "cluster fft integrate interpolate linalg ndimage optimize signal sparse spatial special stats".split()
+    """
+    cluster fft integrate interpolate linalg ndimage optimize signal sparse spatial special stats
+    """.split()
 )
 
 
