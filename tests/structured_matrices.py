@@ -1,4 +1,4 @@
-"""Generators of well-conditioned matrices, and the changes of them that linear algebra tests use."""
+"""Generators of well-conditioned matrices, and what their references have in common."""
 
 import numpy as np
 from optable import custom

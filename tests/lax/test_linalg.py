@@ -329,3 +329,12 @@ def test_small_matrices_need_no_library():
 def test_bad_arguments(error, call):
     with pytest.raises(error):
         call()
+
+
+def test_derivative_of_a_large_cholesky_factor():
+    rng = np.random.default_rng(0)
+    a, change = (definite(259, 259, complex=True).draw(rng, None) for _ in range(2))
+    factor, tangent = wengert.jit(lambda *x: wengert.jvp(linalg.cholesky, x[:1], x[1:]))(a, change)
+    factor, tangent = np.asarray(factor), np.asarray(tangent)
+    assert not np.triu(tangent, 1).any()
+    assert_allclose(2 * hermitian_part(tangent @ adjoint(factor)), change, atol=1e-4)

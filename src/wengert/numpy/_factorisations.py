@@ -221,7 +221,7 @@ def _hermitian_svd(a: Any, compute_uv: bool, subset_by_index: Any) -> Any:
         take_along(values, order, a.ndim - 2),
         take_along(vectors, as_row(order), a.ndim - 1),
     )
-    return SVDResult(where(as_row(values) < 0, -vectors, vectors), abs(values), adjoint(vectors))
+    return SVDResult(vectors, abs(values), adjoint(where(as_row(values) < 0, -vectors, vectors)))
 
 
 def svd(

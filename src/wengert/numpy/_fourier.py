@@ -35,8 +35,8 @@ def axes_and_sizes(name: str, x: Any, s: Sizes, axes: Sizes) -> tuple[tuple[int,
     """The checked `axes` and `s` arguments of a transform."""
     if s is not None:
         s = static_ints(s, f"the shape of {name}")
-        if any(size < 0 for size in s):
-            raise ValueError(f"The shape given to {name} should be non-negative, got {s}.")
+        if any(size <= 0 for size in s):
+            raise ValueError(f"The shape given to {name} should be positive, got {s}.")
     axes = canonical_axes(range(-len(s), 0) if axes is None and s is not None else axes, x.ndim)
     if s is not None and len(s) != len(axes):
         raise ValueError(f"Shape and axes have different lengths in {name}: {s} and {axes}.")

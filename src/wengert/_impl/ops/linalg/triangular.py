@@ -46,6 +46,7 @@ from wengert._impl.transforms.tangents import Zero, add_tangents
 UNROLLED_ORDER = 8
 # From this many elements, an eager call runs its loop over the batch natively.
 EAGER_COMPILE_SIZE = 2048
+_TANGENT_BLOCK = 128
 
 
 def triangular_solve(
@@ -228,15 +229,36 @@ def _cholesky_numpy(a: np.ndarray) -> np.ndarray:
     return for_each_matrix(factor, a)
 
 
-def _cholesky_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
-    # Murray, "Differentiation of the Cholesky decomposition" (2016), equation 6.
-    factor = cholesky_p.bind(*primals)
-    half_way = triangular_solve(factor, tangents[0], lower=True, transpose_a=True, conjugate_a=True)
-    whitened = triangular_solve(factor, half_way, left_side=True, lower=True)
-    offset = offsets(factor.shape)
-    return factor, matmul(
-        factor, where(offset < 0, whitened, where(offset == 0, whitened * 0.5, 0))
+def _factor_tangent(factor: Any, a_dot: Any) -> Any:
+    """Murray, "Differentiation of the Cholesky decomposition" (2016)."""
+    n = factor.shape[-1]
+    if n < 2 * _TANGENT_BLOCK:
+        whitened = triangular_solve(
+            factor, _over_adjoint(a_dot, factor), left_side=True, lower=True
+        )
+        offset = offsets(factor.shape)
+        return matmul(factor, where(offset < 0, whitened, where(offset == 0, whitened * 0.5, 0)))
+    # By halves, which leaves out most of the products of zeros.
+    first, second = slice(n // 2), slice(n // 2, None)
+    top, below = block(factor, first, first), block(factor, second, first)
+    top_dot = _factor_tangent(top, block(a_dot, first, first))
+    below_dot = _over_adjoint(
+        block(a_dot, second, first) - matmul(below, conj(top_dot), transpose_y=True), top
     )
+    update = matmul(below_dot, conj(below), transpose_y=True)
+    rest_dot = _factor_tangent(
+        block(factor, second, second), block(a_dot, second, second) - update - adjoint(update)
+    )
+    return join([padded(top_dot, (0, n - n // 2)), join([below_dot, rest_dot], -1)], -2)
+
+
+def _over_adjoint(x: Any, factor: Any) -> Any:
+    return triangular_solve(factor, x, lower=True, transpose_a=True, conjugate_a=True)
+
+
+def _cholesky_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    factor = cholesky_p.bind(*primals)
+    return factor, _factor_tangent(factor, *tangents)
 
 
 cholesky_p = matrix_primitive(
