@@ -2,29 +2,154 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 from wengert._impl.core import hooks
 from wengert._impl.core.array import ConcreteArray
-from wengert._impl.core.eager import evaluate_on_numpy
+from wengert._impl.core.eager import check_finite, evaluate_on_numpy, is_checking_floats
 from wengert._impl.core.jaxpr import Jaxpr
+from wengert._impl.core.trace import Tracer, escaped_tracer_error
+from wengert._impl.runtime import engine
+from wengert._impl.runtime.native_program import KernelTime, NativeProgram
+
+# While there are any, programs time their kernels, and each listener is told after each call.
+kernel_listeners: list[Callable[[list[KernelTime]], None]] = []
+
+
+@cache
+def _has_native_code() -> bool:
+    if not engine.available():
+        warnings.warn(
+            "There is no native back end here (llvmlite is missing, or the platform is not "
+            "supported), so jit runs on NumPy: results are the same, but much slower.",
+            stacklevel=2,
+        )
+    return engine.available()
+
+
+def _reuse_donations(jaxpr: Jaxpr, donated: Sequence[int]) -> dict[int, int]:
+    """For each output that can have one, a donated input of its type."""
+    free: dict[Any, list[int]] = {}
+    for i in reversed(donated):
+        free.setdefault(jaxpr.invars[i].aval.strip_weak_type(), []).append(i)
+    matches = (free.get(aval.strip_weak_type()) for aval in jaxpr.out_avals)
+    return {output: inputs.pop() for output, inputs in enumerate(matches) if inputs}
 
 
 class Executable:
-    """`call(*arrays)` gives the results, or None unless the arrays have exactly the right types."""
+    """A compiled jaxpr. Its `donated` arguments are deleted, and their memory may be reused."""
 
     def __init__(self, jaxpr: Jaxpr, donated: tuple[int, ...]) -> None:
-        self.jaxpr, self.donated, self.keeps_inputs = jaxpr, donated, True
-        self.call: Callable[..., Any] = self._interpret
+        self.jaxpr, self.donated, self._avals = jaxpr, donated, jaxpr.in_avals
+        # An output that is simply an input shares its storage, and the native code never sees it.
+        positions = {var: i for i, var in enumerate(jaxpr.invars)}
+        self._forwarded = [positions.get(atom) for atom in jaxpr.outvars]
+        computed = [x for x, source in zip(jaxpr.outvars, self._forwarded) if source is None]
+        self._computing = (
+            jaxpr if len(computed) == len(jaxpr.outvars) else jaxpr.replace(outvars=computed)
+        )
+        self._reused = _reuse_donations(
+            self._computing, [i for i in donated if i not in self._forwarded]
+        )
+        self._native = NativeProgram(self._computing, self._reused) if _has_native_code() else None
+        self.keeps_inputs = bool(donated) or self._computing is not jaxpr or self._native is None
 
-    def _interpret(self, *args: Any) -> Any:
-        if any(type(x) is not ConcreteArray or x.aval is not v.aval for x, v in zip(args, self.jaxpr.invars)):
-            return None
+    @property
+    def call(self) -> Callable[..., Any]:
+        """A function of arrays that gives the results, or None unless all have exactly their types."""
+        if self._native is None or self.keeps_inputs or kernel_listeners:
+            return self._run_if_matching
+        return self._native.call
+
+    def _run_if_matching(self, *args: Any) -> Sequence[Any] | None:
+        for x, aval in zip(args, self._avals):
+            if type(x) is not ConcreteArray or x.aval is not aval:
+                return None
         return self.run(args)
 
     def run(self, args: Sequence[Any]) -> Sequence[Any]:
-        return evaluate_on_numpy(self.jaxpr, args)
+        """The results for concrete arrays of the right shapes and dtypes."""
+        if self._native is None:
+            results = evaluate_on_numpy(self.jaxpr, args)
+        elif is_checking_floats():
+            results = self._run_checked(args)
+        else:
+            return self._run_natively(args, consume=True)
+        results = [x.__copy__() for x in results]
+        for i in self.donated:
+            args[i].delete()
+        return results
+
+    def _run_checked(self, args: Sequence[Any]) -> Sequence[Any]:
+        results = self._run_natively(args, consume=False)
+        try:
+            check_finite("a compiled function", results)
+        except FloatingPointError:
+            evaluate_on_numpy(self.jaxpr, args)  # this names the operation, if it fails as well
+            raise
+        return results
+
+    def _run_natively(self, args: Sequence[Any], consume: bool) -> Sequence[Any]:
+        native = self._timed if kernel_listeners else self._native
+        assert native is not None
+        if (
+            not (self.keeps_inputs or kernel_listeners)
+            and (results := native.call(*args)) is not None
+        ):
+            return results
+        for x in args:
+            if isinstance(x, Tracer):
+                raise escaped_tracer_error(x)
+        overwritten = set(self._reused.values())
+        # Sharing the others' storage first makes an argument that is also donated be copied.
+        given: list[Any] = [
+            None if i in overwritten else ConcreteArray(a, x.storage)
+            for i, (a, x) in enumerate(zip(self._avals, args))
+        ]
+        may_take = consume and len({id(args[i]) for i in overwritten}) == len(overwritten)
+        for i in overwritten:
+            given[i] = ConcreteArray(
+                self._avals[i], args[i].take_storage() if may_take else args[i].storage.copy()
+            )
+        for i in self.donated if consume else ():
+            args[i].delete()
+        fresh = iter(native.call_and_report(given, kernel_listeners))
+        computed = (
+            ConcreteArray(atom.aval, given[self._reused[i]].storage)
+            if i in self._reused
+            else next(fresh)
+            for i, atom in enumerate(self._computing.outvars)
+        )
+        return [next(computed) if i is None else given[i].__copy__() for i in self._forwarded]
+
+    @cached_property
+    def _timed(self) -> NativeProgram:
+        return NativeProgram(self._computing, self._reused, timed=True)
+
+    def _inspected(self) -> NativeProgram:
+        if self._native is None:
+            raise RuntimeError("There is no native code to show: this function runs on NumPy.")
+        return self._native
+
+    def loop_ir(self) -> str:
+        return self._inspected().loop_ir()
+
+    def llvm_ir(self) -> str:
+        return str(self._inspected().compile().emitted.module)
+
+    def assembly(self) -> str:
+        return engine.assembly(self._inspected().compile().emitted.module)
+
+    @property
+    def arena_bytes(self) -> int:
+        return self._inspected().arena_bytes
+
+    @property
+    def kernel_count(self) -> int:
+        return self._inspected().kernel_count()
 
 
 def executable_for(jaxpr: Jaxpr, donated: tuple[int, ...] = ()) -> Executable:

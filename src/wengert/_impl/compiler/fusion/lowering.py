@@ -1,0 +1,323 @@
+"""From a simplified jaxpr to steps, deciding on the way which arrays are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.base.dtypes import storage_dtype
+from wengert._impl.base.lists import split_list
+from wengert._impl.compiler import primitives
+from wengert._impl.compiler.fusion import lazy, reductions, updates
+from wengert._impl.compiler.fusion.copies import remove_copies, remove_dead_steps
+from wengert._impl.compiler.fusion.lazy import Lazy
+from wengert._impl.compiler.fusion.storing import BlockBuilder, constant_array
+from wengert._impl.compiler.llvm.elementwise import register_type
+from wengert._impl.compiler.loop_ir.program import (
+    Block,
+    Buffer,
+    Copy,
+    Fence,
+    NativeCall,
+    Program,
+    RegisterOp,
+    Scan,
+    Sort,
+    Switch,
+    While,
+)
+from wengert._impl.compiler.routines.sort import needs_scratch
+from wengert._impl.compiler.simplify.contraction import count_uses
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
+
+_DEEPEST = 48  # operations nested in one expression, which bounds recursion and kernel size
+_CACHE_BYTES = 1 << 20
+
+
+def _buffer(kind: str, aval: ShapedArray) -> Buffer:
+    return Buffer(kind, aval.size, storage_dtype(aval.dtype))
+
+
+def _fits_registers(eqn: Equation, operands: Sequence[Lazy]) -> bool:
+    limit, name = primitives.register_limit(), eqn.primitive.name
+    if eqn.outvars[0].aval.size > limit or any(x.size > limit for x in operands):
+        return False
+    if name in primitives.INDEXING:
+        fixed = operands[1 if name in ("gather", "dynamic_slice") else 2 :]
+        is_move = eqn.params.get("op", "set") == "set"
+        return is_move and all(x.buffer is not None and x.buffer.kind == "constant" for x in fixed)
+    return name not in primitives.CUMULATIVE and not name.startswith("sort")
+
+
+def _worth_storing(x: Lazy) -> bool:
+    """Whether an array that is read more than once is better stored than computed each time."""
+    traffic = sum(buffer.size for buffer in x.reads)
+    if traffic <= x.size // 8 and x.size * x.dtype.itemsize > _CACHE_BYTES:
+        return x.cost > 24
+    return x.cost > (3 if traffic < 2 * x.size else 0)
+
+
+class _Lowering(BlockBuilder):
+    def run(self, jaxpr: Jaxpr, args: Sequence[Lazy]) -> list[Lazy]:
+        env: dict[Any, Lazy] = dict(zip(jaxpr.invars, args))
+        uses, outputs, limit = count_uses(jaxpr), set(jaxpr.outvars), primitives.register_limit()
+
+        def read(atom: Any) -> Lazy:
+            return env[atom] if type(atom) is Var else constant_array(atom.array)
+
+        for eqn in jaxpr.eqns:
+            self.source = eqn.source_info
+            operands = list(map(read, eqn.invars))
+            if eqn.primitive.multiple_results:
+                env.update(
+                    zip(eqn.outvars, _SEVERAL_RESULTS[eqn.primitive.name](self, eqn, operands))
+                )
+                continue
+            (var,) = eqn.outvars
+            x = env[var] = self._one_result(eqn, operands)
+            shared = uses[var] > 1 and (_worth_storing(x) or var in outputs and x.cost)
+            if x.size <= limit or x.depth > _DEEPEST or shared:
+                self.store(x)
+        return list(map(read, jaxpr.outvars))
+
+    def _one_result(self, eqn: Equation, operands: list[Lazy]) -> Lazy:
+        name, params, aval = eqn.primitive.name, eqn.params, eqn.outvars[0].aval
+        shape, dtype = aval.shape, storage_dtype(aval.dtype)
+        if name == "constant":
+            return constant_array(params["value"].array)
+        if name == "reshape":
+            return lazy.reshape(operands[0], shape)
+        if name == "iota":
+            return lazy.iota(shape, dtype, params["dimension"])
+        if _fits_registers(eqn, operands):
+            result = self.temporary(aval.size, dtype)
+            self.block.steps.append(RegisterOp(eqn, list(map(self.store, operands)), result))
+            return lazy.stored(result, shape)
+        if name in primitives.ELEMENTWISE:
+            operation = "select" if name == "select_n" else primitives.operation_name(name, params)
+            return lazy.elementwise(
+                operation, [self.before_repeating(x, aval.size) for x in operands], shape, dtype
+            )
+        x, *rest = operands
+        if name in primitives.REDUCTIONS:
+            return reductions.reduce(self, x, primitives.REDUCTIONS[name], params["axes"])
+        if name in primitives.CUMULATIVE:
+            return reductions.accumulate(
+                self, x, primitives.CUMULATIVE[name], params["axis"], params["reverse"]
+            )
+        match name:
+            case "broadcast_in_dim":
+                return lazy.broadcast(
+                    self.before_repeating(x, aval.size), shape, params["broadcast_dimensions"]
+                )
+            case "transpose":
+                return lazy.transpose(x, params["permutation"])
+            case "rev":
+                return lazy.reverse(x, params["dimensions"])
+            case "slice":
+                return self.note_partial_read(
+                    lazy.strided(x, shape, params["start_indices"], params["strides"])
+                )
+            case "pad":
+                return lazy.pad(x, rest[0], shape, params["padding_config"])
+            case "windows":
+                if x.cost and aval.size > x.size:
+                    self.store(x)
+                return lazy.windows(x, shape, params["strides"], params["dilation"])
+            case "dynamic_slice":
+                return self.note_partial_read(lazy.dynamic_slice(x, rest, shape))
+            case "gather":
+                if x.cost and aval.size >= x.size // 4:
+                    self.store(x)
+                return self.note_partial_read(lazy.gather(x, rest, params["axes"], shape))
+            case "concatenate":
+                return updates.concatenate(self, operands, params["dimension"], shape)
+            case "dynamic_update_slice":
+                return updates.update_slice(self, x, rest[0], rest[1:])
+            case "scatter":
+                return updates.scatter(self, x, rest[0], rest[1:], params["axes"], params["op"])
+            case "dot_general":
+                return reductions.dot(self, x, rest[0], params["dimension_numbers"])
+        return self._sort(x, shape, dtype, x.shape[-1] if name == "sort_positions" else None)
+
+    def _sort(
+        self, keys: Lazy, shape: tuple[int, ...], dtype: np.dtype, key_count: int | None
+    ) -> Lazy:
+        result, length = self.temporary(keys.size // (key_count or 1), dtype), shape[-1]
+        copies = 2 if key_count else int(needs_scratch(register_type(dtype), length))
+        scratch = self.temporary(copies * result.size, keys.dtype)
+        step = Sort(
+            self.source, result.size // length, length, key_count, self.store(keys), result, scratch
+        )
+        self.block.steps.append(step)
+        return lazy.stored(result, shape)
+
+    def _barrier(self, eqn: Equation, operands: list[Lazy]) -> list[Lazy]:
+        for x in operands:
+            self.store(x)
+        self.block.steps.append(Fence())
+        return operands
+
+    def _native_call(self, eqn: Equation, operands: list[Lazy]) -> list[Lazy]:
+        sources = eqn.params["overwrites"]
+        results = [
+            self._result_buffer(var.aval) if source is None else self.copy_of(operands[source])
+            for var, source in zip(eqn.outvars, sources)
+        ]
+        buffers = [
+            results[sources.index(i)] if i in sources else self.store(x)
+            for i, x in enumerate(operands)
+        ]
+        overwritten = [result for result, source in zip(results, sources) if source is not None]
+        self.block.steps.append(NativeCall(eqn, buffers, results, overwritten))
+        return _arrays(results, eqn.outvars)
+
+    def _result_buffer(self, aval: ShapedArray) -> Buffer:
+        return self.temporary(aval.size, storage_dtype(aval.dtype))
+
+    # Control flow
+
+    def _passed_in(self, x: Lazy) -> Lazy:
+        """`x` for an inner block: stored, unless it only repeats something smaller."""
+        if x.buffer is None and not x.cost and sum(buffer.size for buffer in x.reads) < x.size:
+            return Lazy(x.shape, x.dtype, x.at, [x])  # the block may store this one for itself
+        return lazy.stored(self.store(x), x.shape)
+
+    def _carried(self, values: Sequence[Lazy]) -> list[Buffer]:
+        return [self.updatable(x).buffer for x in values]  # type: ignore[misc]
+
+    def _scan(self, eqn: Equation, operands: list[Lazy]) -> list[Lazy]:
+        params, jaxpr = eqn.params, eqn.params["jaxpr"]
+        consts, initial, xs = split_list(
+            operands, [params["num_consts"], params.get("num_carry", 0)]
+        )
+        consts, count = list(map(self._passed_in, consts)), len(initial)
+        inputs = [
+            (_buffer("slice", var.aval), self.store(x))
+            for var, x in zip(jaxpr.invars[len(consts) + count :], xs)
+        ]
+        outputs = [
+            (_buffer("slice", atom.aval), self._result_buffer(var.aval))
+            for atom, var in zip(jaxpr.outvars[count:], eqn.outvars[count:])
+        ]
+        carry = self._carried(initial)
+        varying = _arrays(carry + [row for row, _ in inputs], jaxpr.invars[len(consts) :])
+        body = lower_block(jaxpr, consts + varying, carry + [row for row, _ in outputs], carry)
+        parallel = eqn.primitive is primitives.parallel_map_p
+        self.block.steps.append(
+            Scan(
+                self.source,
+                body,
+                params["length"],
+                params.get("reverse", False),
+                carry,
+                inputs,
+                outputs,
+                parallel,
+            )
+        )
+        return _arrays(carry + [whole for _, whole in outputs], eqn.outvars)
+
+    def _while(self, eqn: Equation, operands: list[Lazy]) -> list[Lazy]:
+        consts, initial = split_list(operands, [eqn.params["num_consts"]])
+        consts = list(map(self._passed_in, consts))
+        carry, proceed = self._carried(initial), self.temporary(1, np.dtype(np.bool_))
+        test, body = (
+            lower_block(
+                jaxpr, [*map(self._passed_in, consts), *_arrays(carry, eqn.outvars)], targets, owned
+            )
+            for jaxpr, targets, owned in (
+                (eqn.params["cond_jaxpr"], [proceed], []),
+                (eqn.params["body_jaxpr"], carry, carry),
+            )
+        )
+        self.block.steps.append(While(self.source, test, proceed, body, carry))
+        return _arrays(carry, eqn.outvars)
+
+    def _cond(self, eqn: Equation, operands: list[Lazy]) -> list[Lazy]:
+        index, *values = operands
+        values, branches = list(map(self._passed_in, values)), eqn.params["branches"]
+        results, updated = [], {}
+        for i, var in enumerate(eqn.outvars):
+            # A result that some branch makes by updating an operand starts out as that operand.
+            source = next((j for x in branches if (j := _updated_input(x, i)) is not None), None)
+            if source is None or source in updated or var.aval.size <= primitives.register_limit():
+                results.append(self._result_buffer(var.aval))
+            else:
+                values[source] = updated[source] = self.updatable(values[source])
+                results += [values[source].buffer]  # type: ignore[list-item]
+        owned: list[Any] = [x.buffer for x in updated.values()]
+        blocks = [
+            lower_block(x, list(map(self._passed_in, values)), results, owned) for x in branches
+        ]
+        self.block.steps.append(Switch(self.source, self.store(index), blocks, results))
+        return _arrays(results, eqn.outvars)
+
+
+_SEVERAL_RESULTS: dict[str, Callable[..., list[Lazy]]] = {
+    "optimization_barrier": _Lowering._barrier,
+    "native_call": _Lowering._native_call,
+    "scan": _Lowering._scan,
+    "parallel_map": _Lowering._scan,
+    "while": _Lowering._while,
+    "cond": _Lowering._cond,
+}
+
+
+def _arrays(buffers: Sequence[Buffer], variables: Sequence[Var]) -> list[Lazy]:
+    return [lazy.stored(buffer, var.aval.shape) for buffer, var in zip(buffers, variables)]
+
+
+def _updated_input(jaxpr: Jaxpr, output: int) -> int | None:
+    """The input that an output is, or is made from by updates alone."""
+    var = jaxpr.outvars[output]
+    for eqn in reversed(jaxpr.eqns):
+        if var in eqn.outvars:
+            name, position = eqn.primitive.name, eqn.outvars.index(var)
+            if name in ("scatter", "dynamic_update_slice"):
+                var = eqn.invars[0]
+            elif name == "while" or name == "scan" and position < eqn.params["num_carry"]:
+                var = eqn.invars[eqn.params["num_consts"] + position]
+            else:
+                return None
+    return jaxpr.invars.index(var) if var in jaxpr.invars else None
+
+
+def lower_block(
+    jaxpr: Jaxpr, args: Sequence[Lazy], targets: Sequence[Buffer], owned: Sequence[Buffer]
+) -> Block:
+    """Steps that leave the outputs in `targets`. Those that are `owned` hold inputs at first."""
+    lowering = _Lowering()
+    results = lowering.run(jaxpr, args)
+    changed = [
+        (target, x)
+        for target, x in zip(targets, results)
+        if x.buffer is not target and target.nbytes
+    ]
+    for _, x in changed:
+        lowering.store(x)
+    # A result may be in another's target, so all are set aside before any is written.
+    taken = set(targets)
+    ready = [lowering.copy_of(x) if x.buffer in taken else x.buffer for _, x in changed]
+    lowering.block.steps += [
+        Copy(target, source) for (target, _), source in zip(changed, ready) if source
+    ]
+    remove_dead_steps(lowering.block)
+    remove_copies(lowering.block, {target for target, _ in changed} & set(owned))
+    return lowering.block
+
+
+def lower(jaxpr: Jaxpr, reused: dict[int, int]) -> Program:
+    """The program of `jaxpr`. `reused` maps an output to the input that it overwrites."""
+    inputs = [_buffer("input", aval) for aval in jaxpr.in_avals]
+    targets = [
+        inputs[reused[i]] if i in reused else _buffer("output", x)
+        for i, x in enumerate(jaxpr.out_avals)
+    ]
+    body = lower_block(
+        jaxpr, _arrays(inputs, jaxpr.invars), targets, [inputs[i] for i in reused.values()]
+    )
+    return Program(inputs, [target for target in targets if target.kind == "output"], body)

@@ -1,0 +1,127 @@
+"""Turning lazy arrays into kernels that store them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.base.source import Source
+from wengert._impl.compiler.fusion.lazy import Indices, Lazy, Shape, stored
+from wengert._impl.compiler.loop_ir import expressions as ir
+from wengert._impl.compiler.loop_ir.expressions import ZERO
+from wengert._impl.compiler.loop_ir.program import Block, Buffer, Copy, Kernel, Statement
+
+_REPEATED_COST = 2  # the most work that is done again each time an element is broadcast
+
+
+class BlockBuilder:
+    """Collects the steps of one block."""
+
+    def __init__(self) -> None:
+        self.block = Block()
+        self.source = Source(None, 0, ())
+        self._partial_reads: dict[Buffer, list[Lazy]] = {}
+
+    def temporary(self, size: int, dtype: np.dtype) -> Buffer:
+        self.block.temporaries.append(Buffer("temporary", size, dtype))
+        return self.block.temporaries[-1]
+
+    def kernel(
+        self,
+        shape: Shape,
+        statement: Callable[[Indices], Statement],
+        inner: Sequence[int] = (),
+        ordered: Sequence[int] = (),
+        overwrites: bool = False,
+    ) -> None:
+        """Add a loop over `shape`. Where cutting an axis in two removes a division, it is cut."""
+        loops = [(axis, size) for axis, size in enumerate(shape) if size != 1]
+        if loops and loops[0][0] in inner:  # the first loop is the one that threads share
+            loops.sort(key=lambda loop: loop[0] in inner)
+        while True:
+            indices = [ZERO] * len(shape)
+            for position, (axis, size) in enumerate(loops):
+                indices[axis] = indices[axis] * size + ir.variable(position, size)
+            masks = (
+                sum(1 << i for i, loop in enumerate(loops) if loop[0] in axes)
+                for axes in (inner, ordered)
+            )
+            kernel = Kernel(
+                self.source,
+                tuple(size for _, size in loops),
+                [statement(indices)],
+                *masks,
+                overwrites,
+            )  # type: ignore[call-arg, arg-type]
+            cut = _helpful_cut(kernel)
+            if cut is None:
+                break
+            position, factor = cut
+            axis, size = loops[position]
+            loops[position : position + 1] = [(axis, size // factor), (axis, factor)]
+        self.block.steps.append(kernel)
+
+    def write(self, target: Buffer, x: Lazy) -> None:
+        """Fill `target` with the elements of `x`."""
+        if not target.nbytes:
+            return
+        if x.buffer is not None:
+            self.block.steps.append(Copy(target, x.buffer))
+        else:
+            self.kernel(
+                x.shape, lambda i: Statement("store", target, ir.flatten(i, x.shape), x.at(i))
+            )
+
+    def copy_of(self, x: Lazy) -> Buffer:
+        """A new buffer that holds `x`. If nothing reads `x` later, no copy will be made."""
+        buffer = self.temporary(x.size, x.dtype)
+        self.write(buffer, x)
+        return buffer
+
+    def store(self, x: Lazy) -> Buffer:
+        if x.buffer is None:
+            x.now_in(self.copy_of(x))
+        assert x.buffer is not None
+        return x.buffer
+
+    def before_repeating(self, x: Lazy, size: int) -> Lazy:
+        """`x`, stored if computing it again for each of `size` elements would be wasteful."""
+        if x.cost > _REPEATED_COST and x.size < size:
+            self.store(x)
+        return x
+
+    def note_partial_read(self, x: Lazy) -> Lazy:
+        """Remember a slice, so that it doesn't keep its source from being updated in place."""
+        for buffer in x.reads:
+            if buffer.size > x.size:
+                self._partial_reads.setdefault(buffer, []).append(x)
+        return x
+
+    def updatable(self, x: Lazy, *readers: Lazy) -> Lazy:
+        """A copy of `x` to write into, made after all that is needed of the old contents is read."""
+        if x.buffer is not None:
+            for reader in readers:
+                if x.buffer in reader.reads:
+                    self.store(reader)
+            for reader in self._partial_reads.pop(x.buffer, ()):
+                self.store(reader)
+        return stored(self.copy_of(x), x.shape)
+
+
+def _helpful_cut(kernel: Kernel) -> tuple[int, int] | None:
+    """A loop, and the extent of an inner part of it, such that a division goes away."""
+    for expr in kernel.expressions:
+        if expr.op in ("quotient", "remainder"):
+            for atom, coefficient in expr.index.terms:
+                factor = expr.detail // math.gcd(coefficient, expr.detail)
+                if atom.op == "var" and factor <= atom.high and (atom.high + 1) % factor == 0:
+                    return atom.detail, factor
+    return None
+
+
+def constant_array(array: Any) -> Lazy:
+    data = array.storage
+    return stored(Buffer("constant", data.size, data.dtype, data), data.shape)

@@ -1,0 +1,78 @@
+"""Arrays that are written piece by piece: concatenations, updates of slices, and scatters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from wengert._impl.compiler.fusion import lazy
+from wengert._impl.compiler.fusion.lazy import Indices, Lazy, Shape
+from wengert._impl.compiler.fusion.storing import BlockBuilder
+from wengert._impl.compiler.loop_ir import expressions as ir
+from wengert._impl.compiler.loop_ir.program import Statement
+
+
+def _write_at(
+    builder: BlockBuilder, whole: Lazy, part: Lazy, starts: Indices, overwrites: bool
+) -> None:
+    def statement(indices: Indices) -> Statement:
+        assert whole.buffer is not None
+        position = ir.flatten([i + start for i, start in zip(indices, starts)], whole.shape)
+        return Statement("store", whole.buffer, position, part.at(indices))
+
+    builder.kernel(part.shape, statement, overwrites=overwrites)
+
+
+def concatenate(builder: BlockBuilder, pieces: Sequence[Lazy], axis: int, shape: Shape) -> Lazy:
+    whole = lazy.stored(builder.temporary(math.prod(shape), pieces[0].dtype), shape)
+    starts = [ir.ZERO] * len(shape)
+    for piece in pieces:
+        _write_at(builder, whole, piece, starts, overwrites=False)
+        starts[axis] += piece.shape[axis]
+    return whole
+
+
+def update_slice(builder: BlockBuilder, x: Lazy, update: Lazy, starts: Sequence[Lazy]) -> Lazy:
+    whole = builder.updatable(x, update)
+    _write_at(
+        builder, whole, update, lazy.clamped_starts(starts, x.shape, update.shape), overwrites=True
+    )
+    return whole
+
+
+def scatter(
+    builder: BlockBuilder,
+    x: Lazy,
+    updates: Lazy,
+    positions: Sequence[Lazy],
+    axes: Sequence[int],
+    op: str,
+) -> Lazy:
+    count = len(updates.shape) - (len(x.shape) - len(axes))
+    probe = [
+        ir.variable(axis, size) if size > 1 else ir.ZERO for axis, size in enumerate(updates.shape)
+    ]
+    chosen = lazy.indexed_positions(positions, axes, len(x.shape), probe, None)
+    # Two updates can't collide if they differ along an axis that alone decides one coordinate.
+    distinct = {
+        i.terms[0][0].detail for i in chosen if len(i.terms) == 1 and i.terms[0][0].op == "var"
+    }
+    ordered = [axis for axis in range(count) if axis not in distinct]
+    if math.prod(updates.shape[count:]) < 8:  # too narrow for vectors, so compute the values first
+        for operand in (updates, *positions):
+            if operand.cost > 8:
+                builder.store(operand)
+    whole = builder.updatable(x, updates, *positions)
+
+    def statement(indices: Indices) -> Statement:
+        assert whole.buffer is not None
+        target, guard = lazy.indexed_positions(positions, axes, len(x.shape), indices, None), None
+        for axis in axes:
+            guard = ir.both(guard, ir.within(target[axis], 0, x.shape[axis] - 1))
+        mode, operation = ("store", None) if op == "set" else ("update", op)
+        return Statement(
+            mode, whole.buffer, ir.flatten(target, x.shape), updates.at(indices), operation, guard
+        )
+
+    builder.kernel(updates.shape, statement, ordered=ordered, overwrites=True)
+    return whole

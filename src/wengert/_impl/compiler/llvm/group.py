@@ -1,0 +1,107 @@
+"""Emitting a group: its members for one tile of rows, as a task for the thread pool."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from wengert._impl.compiler.llvm.builder import Function, Module, Value
+from wengert._impl.compiler.llvm.elementwise import register_type
+from wengert._impl.compiler.llvm.kernel import KernelEmitter, Pointers
+from wengert._impl.compiler.llvm.types import I64, PTR
+from wengert._impl.compiler.loop_ir.program import Buffer, Group, Kernel, Matmul, Sort
+from wengert._impl.compiler.routines.matmul import matmul
+from wengert._impl.compiler.routines.sort import sort_positions, sort_row
+
+Rows = tuple[Value, Value] | None
+
+
+def _emit_matmul(
+    function: Function, step: Matmul, pointers: Pointers, rows: Rows, tile_rows: int
+) -> None:
+    element, left, right = register_type(step.result.dtype), step.left, step.right
+    a, b = (function.offset(pointers(x.buffer), x.offset, element) for x in (left, right))
+    c, result_stride = pointers(step.result), step.result.size
+    m: int | Value = step.m
+    with ExitStack() as loops:
+        for axis, size in enumerate(step.batch):
+            begin, end = rows if rows is not None and axis == 0 else (0, size)
+            i, result_stride = (
+                loops.enter_context(function.nonempty_loop(begin, end)),
+                result_stride // size,
+            )
+            a = function.offset(a, i * left.batch_strides[axis], element)
+            b = function.offset(b, i * right.batch_strides[axis], element)
+            c = function.offset(c, i * result_stride, element)
+        if rows is not None and not step.batch:
+            a = function.offset(a, rows[0] * left.strides[0], element)
+            c, m = function.offset(c, rows[0] * step.n, element), rows[1] - rows[0]
+        matmul(
+            function,
+            element,
+            m,
+            step.n,
+            step.k,
+            a,
+            left.strides,
+            b,
+            right.strides,
+            c,
+            step.n,
+            threaded=rows is None,
+            typical_m=None if isinstance(m, int) else tile_rows,
+        )
+
+
+def _emit_sort(function: Function, step: Sort, pointers: Pointers, rows: Rows) -> None:
+    with function.nonempty_loop(*(rows or (0, step.rows))) as row:
+        keys, result, scratch = (
+            pointers(x) + row * (x.nbytes // step.rows)
+            for x in (step.keys, step.result, step.scratch)
+        )
+        if step.key_count is not None:
+            sort_positions(function, keys, step.key_count, step.length, result, scratch)
+        else:
+            key = register_type(step.keys.dtype)
+            sort_row(
+                function, key, keys, result, step.length, scratch if step.scratch.size else None
+            )
+
+
+def emit_tile(function: Function, group: Group, outside: Pointers, tile: Value | None) -> None:
+    """Run the members on one tile. None is for a group that is a single tile."""
+    local = {
+        x: function.allocate(max(x.nbytes * group.tile // group.parts, 1)) for x in group.local
+    }
+    if tile is not None:
+        first = tile * group.tile
+        last = first + group.tile
+        last = function.minimum(last, group.parts) if group.parts % group.tile else last
+        local = {x: pointer + first * -(x.nbytes // group.parts) for x, pointer in local.items()}
+
+    def pointers(buffer: Buffer) -> Value:
+        return local[buffer.home] if buffer.home in local else outside(buffer)
+
+    for member in group.members:
+        share = member.rows // group.parts
+        rows = None if tile is None else (first * share, last * share)
+        if isinstance(member, Kernel):
+            KernelEmitter(function, member, pointers, rows, group.tile * share).emit()
+        elif isinstance(member, Matmul):
+            _emit_matmul(function, member, pointers, rows, group.tile * share)
+        else:
+            assert isinstance(member, Sort)
+            _emit_sort(function, member, pointers, rows)
+
+
+def define_task(module: Module, group: Group, buffers: Sequence[Buffer]) -> str:
+    """Define `void task(ptr table, i64 tile)`, where the table holds the addresses of `buffers`."""
+    function = module.function(None, PTR, I64)
+    table, tile = function.arguments
+    addresses = {
+        x: function.load(PTR, function.offset(table, i, PTR)) for i, x in enumerate(buffers)
+    }
+    emit_tile(
+        function, group, lambda x: addresses[x.home], tile if group.tile < group.parts else None
+    )
+    return module.define(function)

@@ -1,0 +1,1 @@
+"""The loop IR: buffers, loop nests over scalar expressions, and structured control flow."""

@@ -1,0 +1,112 @@
+"""The text of a program in the loop IR."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from wengert._impl.base.dtypes import short_name
+from wengert._impl.compiler.loop_ir import program as ir
+from wengert._impl.compiler.loop_ir.expressions import Expr, Index
+
+_ASSIGNMENTS = {
+    "store": "=",
+    "define": ":=",
+    "update": "{}=",
+    "reduce": "= {} over inner",
+    "accumulate": "= running {}",
+}
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._buffers: dict[ir.Buffer, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._named: dict[Expr, str] = {}
+
+    def buffer(self, buffer: ir.Buffer) -> str:
+        home = buffer.home
+        if home.kind == "constant" and home.size == 1:
+            return str(home.value.item())
+        if home not in self._buffers:
+            self._buffers[home] = f"{home.kind[0]}{self._counts[home.kind]}"
+            self._counts[home.kind] += 1
+        return self._buffers[home]
+
+    def declared(self, buffers: object) -> str:
+        return ", ".join(f"{self.buffer(x)}:{short_name(x.dtype)}[{x.size}]" for x in buffers)  # type: ignore[attr-defined]
+
+    def index(self, index: Index) -> str:
+        terms = [self.expr(atom) if c == 1 else f"{c}*{self.expr(atom)}" for atom, c in index.terms]
+        return " + ".join(terms + [str(index.offset)] * bool(index.offset or not terms))
+
+    def expr(self, expr: Expr) -> str:
+        if expr in self._named:
+            return self._named[expr]
+        if expr.op in ("var", "constant"):
+            return f"n{expr.detail}" if expr.op == "var" else str(expr.detail)
+        parts = list(map(self.expr, expr.args))
+        if expr.op == "load":
+            return f"{self.buffer(expr.detail)}[{' if '.join([self.index(expr.index), *parts])}]"
+        if expr.index is not None:
+            limits = (expr.low, expr.high) if expr.op == "clamp" else expr.detail
+            parts = [self.index(expr.index), *([] if limits is None else [str(limits)])]
+        return f"{expr.op}({', '.join(parts)})"
+
+    def kernel(self, kernel: ir.Kernel) -> Iterator[str]:
+        loops = [
+            f"{'inner ' * (kernel.inner >> i & 1)}{'ordered ' * (kernel.ordered >> i & 1)}n{i} < {extent}"
+            for i, extent in enumerate(kernel.extents)
+        ]
+        yield f"for {', '.join(loops)}:" if loops else "once:"
+        self._named = {}
+        for expr in kernel.expressions:
+            if expr.args and expr.op not in ("load", "number"):
+                yield f"  v{len(self._named)} = {self.expr(expr)}"
+                self._named[expr] = f"v{len(self._named)}"
+        for x in kernel.statements:
+            guard = f" if {self.expr(x.guard)}" if x.guard else ""
+            assignment = _ASSIGNMENTS[x.mode].format(x.operation)
+            yield f"  {self.buffer(x.buffer)}[{self.index(x.index)}] {assignment} {self.expr(x.value)}{guard}"
+
+    def _heading(self, step: ir.Step) -> str:
+        if isinstance(step, ir.Group):
+            local = f", keeping {self.declared(step.local)} by tile" if step.local else ""
+            return f"group of {step.parts} parts, {step.tile} at a time{local}:"
+        if isinstance(step, ir.Scan):
+            slices = "".join(
+                f", {self.buffer(x)} of {self.buffer(whole)}"
+                for x, whole in [*step.inputs, *step.outputs]
+            )
+            return f"{'parallel ' * step.parallel}{'reverse ' * step.reverse}scan {step.length}{slices}:"
+        if isinstance(step, ir.While | ir.Switch):
+            name, subject = (
+                ("while", step.proceed) if isinstance(step, ir.While) else ("switch", step.index)
+            )
+            return f"{name} {self.buffer(subject)}:"
+        name = type(step).__name__.lower()
+        if isinstance(step, ir.RegisterOp | ir.NativeCall):
+            name = step.eqn.primitive.name
+        elif isinstance(step, ir.Matmul):
+            name += f"[{'x'.join(map(str, (*step.batch, step.m, step.k, step.n)))}]"
+        reads = ", ".join(self.buffer(a.buffer) for a in step.accesses if not a.writes)
+        return f"{self.declared(a.buffer for a in step.accesses if a.writes)} = {name}({reads})"
+
+    def step(self, step: ir.Step) -> Iterator[str]:
+        if isinstance(step, ir.Kernel):
+            yield from self.kernel(step)
+            return
+        yield self._heading(step)
+        for i, steps in enumerate(
+            [step.members] if isinstance(step, ir.Group) else [x.steps for x in step.blocks()]
+        ):
+            yield from ["then:" if isinstance(step, ir.While) else "or:"] * (i > 0)
+            yield from (f"  {line}" for inner in steps for line in self.step(inner))
+
+
+def format_program(program: ir.Program) -> str:
+    printer = _Printer()
+    head = f"program({printer.declared(program.inputs)}) -> ({printer.declared(program.outputs)}):"
+    return "\n".join(
+        [head, *(f"  {line}" for step in program.body.steps for line in printer.step(step))]
+    )

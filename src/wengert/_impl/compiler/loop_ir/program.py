@@ -1,0 +1,394 @@
+"""Programs in the loop IR: steps that read and write buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wengert._impl.base.source import Source
+from wengert._impl.compiler.llvm.elementwise import COSTS
+from wengert._impl.compiler.loop_ir.expressions import Expr, Index, walk
+from wengert._impl.compiler.primitives import register_limit
+from wengert._impl.core.jaxpr import Equation
+
+
+class Buffer:
+    """A flat array. `kind` is "input", "constant", "output", "temporary", or "slice".
+
+    A slice is the current row of an array that a loop scans. A small buffer is also kept in
+    registers, and if it is a temporary it has memory only when something needs its address.
+    """
+
+    __slots__ = ("kind", "size", "dtype", "nbytes", "is_small", "value", "_shared_with")
+
+    def __init__(self, kind: str, size: int, dtype: np.dtype, value: Any = None) -> None:
+        self.kind, self.size, self.dtype, self.value = kind, size, dtype, value
+        self.nbytes, self.is_small = size * dtype.itemsize, size <= register_limit()
+        self._shared_with: Buffer | None = None
+
+    @property
+    def home(self) -> Buffer:
+        """The buffer whose memory this one uses."""
+        buffer = self
+        while buffer._shared_with is not None:
+            buffer = buffer._shared_with
+        return buffer
+
+    def move_into(self, other: Buffer) -> None:
+        self._shared_with = other
+
+
+class Access(NamedTuple):
+    """`index` is where in the buffer, if that is known. A write may leave parts unchanged."""
+
+    buffer: Buffer
+    writes: bool
+    index: Index | None = None
+    by_rows: bool = False  # whether each row of the step touches only its own share of the buffer
+
+
+class Step:
+    has_effect = False
+
+    @property
+    def accesses(self) -> Sequence[Access]:
+        raise NotImplementedError
+
+    def blocks(self) -> Sequence[Block]:
+        return ()
+
+
+def _whole(reads: Sequence[Buffer], writes: Sequence[Buffer]) -> list[Access]:
+    return [Access(x, False) for x in reads] + [Access(x, True) for x in writes]
+
+
+@dataclass(eq=False)
+class Block:
+    """Steps in order, and the temporaries that live no longer than one run of them."""
+
+    steps: list[Step] = field(default_factory=list)
+    temporaries: list[Buffer] = field(default_factory=list)
+
+    def outside_accesses(self) -> list[Access]:
+        own = set(self.temporaries)
+        found = {
+            (a.buffer, a.writes): None
+            for step in self.steps
+            for a in step.accesses
+            if a.buffer.home not in own
+        }
+        return [Access(*pair) for pair in found]
+
+    def all_steps(self) -> Iterator[Step]:
+        for step in self.steps:
+            yield step
+            for block in step.blocks():
+                yield from block.all_steps()
+
+
+@dataclass(eq=False)
+class Copy(Step):
+    target: Buffer
+    source: Buffer
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        return _whole([self.source], [self.target])
+
+
+@dataclass(eq=False)
+class Fence(Step):
+    """No later step may move ahead of it."""
+
+    has_effect = True
+    accesses = ()
+
+
+@dataclass(eq=False)
+class RegisterOp(Step):
+    """An equation whose operands and result are all small."""
+
+    eqn: Equation
+    operands: Sequence[Buffer]
+    result: Buffer
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        return _whole(self.operands, [self.result])
+
+
+@dataclass(eq=False)
+class NativeCall(Step):
+    """A call of LAPACK or of Python. `overwritten` results hold an operand when it starts."""
+
+    eqn: Equation
+    operands: Sequence[Buffer]
+    results: Sequence[Buffer]
+    overwritten: Sequence[Buffer]
+
+    def __post_init__(self) -> None:
+        self.has_effect = bool(self.eqn.effects)
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        return _whole([*self.operands, *self.overwritten], self.results)
+
+
+class RowStep(Step):
+    """A step that can run for any range of its `rows`, each independently of the others."""
+
+    source: Source
+    rows: int
+    work: int  # roughly, in scalar additions
+
+
+class Statement(NamedTuple):
+    """Where `guard` holds, `value` goes to `buffer[index]`, as `mode` says:
+
+    - store: it is written
+    - define: it is only given to this kernel's loads of that element
+    - update: it is combined with what is there, by `operation`
+    - reduce: it is combined over the inner loops, and the total written once they end
+    - accumulate: the same, but each running total is written
+    """
+
+    mode: str
+    buffer: Buffer
+    index: Index
+    value: Expr
+    operation: str | None = None
+    guard: Expr | None = None
+
+    def roots(self) -> list[Expr]:
+        return [self.value, *self.index.atoms(), *([self.guard] if self.guard else [])]
+
+
+@dataclass(eq=False)
+class Kernel(RowStep):
+    """A loop nest. A load of what an earlier statement stores at that index gets its value.
+
+    `inner` has a bit for each loop that totals run over, and `ordered` for each that must run one
+    iteration after another. A kernel that `overwrites` changes part of a buffer that has contents.
+    """
+
+    source: Source
+    extents: tuple[int, ...]
+    statements: Sequence[Statement]
+    inner: int = 0
+    ordered: int = 0
+    overwrites: bool = False
+
+    def __post_init__(self) -> None:
+        self.rows = self.extents[0] if self.extents and not (self.inner | self.ordered) & 1 else 1
+
+    @cached_property
+    def expressions(self) -> list[Expr]:
+        return walk(root for statement in self.statements for root in statement.roots())
+
+    @cached_property
+    def work(self) -> int:  # type: ignore[override]
+        cost = sum(COSTS.get(expr.op, 1) for expr in self.expressions if expr.variables)
+        return math.prod(self.extents) * (cost + len(self.statements))
+
+    def _access(self, buffer: Buffer, writes: bool, index: Index) -> Access:
+        share, rest = divmod(buffer.size, self.rows)
+        by_rows = self.rows > 1 and not rest and index.stride(0) == share
+        if by_rows:
+            low, high = Index(index.terms[1:], index.offset).bounds()
+            by_rows = low >= 0 and high < share
+        return Access(buffer, writes, index, by_rows)
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        found = [(x.detail, False, x.index) for x in self.expressions if x.op == "load"]
+        found += [(x.buffer, True, x.index) for x in self.statements]
+        unstored = {x.buffer for x in self.statements if x.mode == "define"}
+        return [self._access(*access) for access in found if access[0] not in unstored]
+
+
+class Matrices(NamedTuple):
+    """A batch of matrices inside a buffer. Strides are in elements."""
+
+    buffer: Buffer
+    offset: int
+    batch_strides: tuple[int, ...]
+    strides: tuple[int, int]
+
+
+@dataclass(eq=False)
+class Matmul(RowStep):
+    """`result[batch, m, n] = left[batch, m, k] @ right[batch, k, n]`.
+
+    Its rows are those of the first batch axis, or else of `left`.
+    """
+
+    source: Source
+    batch: tuple[int, ...]
+    m: int
+    n: int
+    k: int
+    left: Matrices
+    right: Matrices
+    result: Buffer
+
+    def __post_init__(self) -> None:
+        self.rows = self.batch[0] if self.batch else self.m
+        self.work = math.prod(self.batch) * self.m * self.n * self.k // 2
+
+    def _access(self, x: Matrices, shape: tuple[int, int], has_rows: bool) -> Access:
+        (step, *strides), sizes = (*x.batch_strides, *x.strides), (*self.batch, *shape)[1:]
+        last = x.offset + sum(stride * (size - 1) for stride, size in zip(strides, sizes))
+        return Access(
+            x.buffer, False, None, has_rows and step * self.rows == x.buffer.size and last < step
+        )
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        return [
+            self._access(self.left, (self.m, self.k), True),
+            self._access(self.right, (self.k, self.n), bool(self.batch)),
+            Access(self.result, True, None, True),
+        ]
+
+
+@dataclass(eq=False)
+class Sort(RowStep):
+    """Sorts each row of integers. With a `key_count`, the result is the order of rows of keys."""
+
+    source: Source
+    rows: int
+    length: int
+    key_count: int | None
+    keys: Buffer
+    result: Buffer
+    scratch: Buffer
+
+    def __post_init__(self) -> None:
+        self.work = self.rows * self.length * 20 * self.length.bit_length()
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        return [
+            Access(x, x is not self.keys, None, True)
+            for x in (self.keys, self.result, self.scratch)
+        ]
+
+
+@dataclass(eq=False)
+class Group(Step):
+    """Steps that run one after another on a tile of rows, tile by tile, on any threads.
+
+    Each member's rows are cut into `parts` equal shares, and a tile is `tile` of those. The `local`
+    buffers are used by nothing else, so only one tile of each ever exists.
+    """
+
+    members: Sequence[RowStep]
+    parts: int
+    tile: int
+    local: Sequence[Buffer]
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        return [
+            a for step in self.members for a in step.accesses if a.buffer.home not in self.local
+        ]
+
+
+class _Nested(Step):
+    def own_accesses(self) -> list[Access]:
+        return []
+
+    @cached_property
+    def has_effect(self) -> bool:  # type: ignore[override]
+        steps = (step for block in self.blocks() for step in block.steps)
+        return any(step.has_effect and not isinstance(step, Fence) for step in steps)
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        inner = [a for block in self.blocks() for a in block.outside_accesses()]
+        hidden = self.hidden()
+        return [a for a in self.own_accesses() + inner if a.buffer.home not in hidden]
+
+    def hidden(self) -> set[Buffer]:
+        """The buffers that this step makes for its blocks."""
+        return set()
+
+
+@dataclass(eq=False)
+class Scan(_Nested):
+    """Runs `body` `length` times. `inputs` and `outputs` pair a slice with the array it is of."""
+
+    source: Source
+    body: Block
+    length: int
+    reverse: bool
+    carry: Sequence[Buffer]
+    inputs: Sequence[tuple[Buffer, Buffer]]
+    outputs: Sequence[tuple[Buffer, Buffer]]
+    parallel: bool
+
+    def blocks(self) -> Sequence[Block]:
+        return [self.body]
+
+    def own_accesses(self) -> list[Access]:
+        return _whole(
+            [*self.carry, *(whole for _, whole in self.inputs)],
+            [whole for _, whole in self.outputs],
+        )
+
+    def hidden(self) -> set[Buffer]:
+        return {row for row, _ in [*self.inputs, *self.outputs]}
+
+
+@dataclass(eq=False)
+class While(_Nested):
+    """Runs `test`, and then `body` and all again if that left `proceed` true."""
+
+    source: Source
+    test: Block
+    proceed: Buffer
+    body: Block
+    carry: Sequence[Buffer]
+
+    def blocks(self) -> Sequence[Block]:
+        return [self.test, self.body]
+
+    def own_accesses(self) -> list[Access]:
+        return _whole([*self.carry, self.proceed], [])
+
+
+@dataclass(eq=False)
+class Switch(_Nested):
+    """Runs the branch that `index` names. Each writes all of `results`."""
+
+    source: Source
+    index: Buffer
+    branches: Sequence[Block]
+    results: Sequence[Buffer]
+
+    def blocks(self) -> Sequence[Block]:
+        return self.branches
+
+    def own_accesses(self) -> list[Access]:
+        return _whole([self.index], [])
+
+
+@dataclass(eq=False)
+class Outlined(_Nested):
+    """A stretch of a long block that becomes a function of its own."""
+
+    body: Block
+
+    def blocks(self) -> Sequence[Block]:
+        return [self.body]
+
+
+class Program(NamedTuple):
+    inputs: Sequence[Buffer]
+    outputs: Sequence[Buffer]
+    body: Block

@@ -1,0 +1,97 @@
+"""The memory plan: where in one arena each temporary lives, packed by lifetime."""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections.abc import Collection
+from typing import NamedTuple
+
+from wengert._impl.compiler.loop_ir.program import (
+    Block,
+    Buffer,
+    Copy,
+    RegisterOp,
+    Scan,
+    Step,
+    Switch,
+    While,
+)
+
+_ALIGNMENT = 64
+_TASK_STACK_BYTES = 1 << 20
+
+
+class MemoryPlan(NamedTuple):
+    addressed: Collection[Buffer]
+    offsets: dict[Buffer, int]  # a small temporary that has none lives in registers alone
+    arena_bytes: int
+    task_bytes: dict[
+        Step, int
+    ]  # the loops that run on threads, whose offsets are in a task's stack
+
+
+def _addressed(block: Block) -> Collection[Buffer]:
+    """The buffers that some step reaches through a pointer, in the order of their first use."""
+    found: list[Buffer] = []
+    for step in block.all_steps():
+        if isinstance(step, Scan) and not step.parallel:
+            found += [whole for _, whole in [*step.inputs, *step.outputs]]
+        elif isinstance(step, Copy):
+            found += [] if step.target.is_small else [step.source, step.target]
+        elif not isinstance(step, RegisterOp | While | Switch):
+            found += [access.buffer for access in step.accesses]
+    return dict.fromkeys(buffer.home for buffer in found)
+
+
+class _Arena:
+    """First fit, over a sorted list of the ranges that are in use."""
+
+    def __init__(self) -> None:
+        self._used: list[tuple[int, int]] = []
+        self.size = 0
+
+    def take(self, size: int) -> tuple[int, int]:
+        start, size = 0, -(-size // _ALIGNMENT) * _ALIGNMENT
+        for begin, end in self._used:
+            if begin - start >= size:
+                break
+            start = max(start, end)
+        insort(self._used, (start, start + size))
+        self.size = max(self.size, start + size)
+        return start, start + size
+
+    def release(self, place: tuple[int, int]) -> None:
+        self._used.remove(place)
+
+
+def plan_memory(body: Block) -> MemoryPlan:
+    addressed, offsets, task_bytes = _addressed(body), {}, {}
+
+    def place_block(block: Block, arena: _Arena) -> None:
+        own = {x for x in block.temporaries if x in addressed or not x.is_small}
+        homes = [
+            [x for x in dict.fromkeys(a.buffer.home for a in step.accesses) if x in own]
+            for step in block.steps
+        ]
+        last = {buffer: position for position, found in enumerate(homes) for buffer in found}
+        places: dict[Buffer, tuple[int, int]] = {}
+        for position, (step, found) in enumerate(zip(block.steps, homes)):
+            for buffer in found:
+                if buffer not in places:
+                    places[buffer] = arena.take(buffer.nbytes)
+                    offsets[buffer] = places[buffer][0]
+            if not (isinstance(step, Scan) and step.parallel and fits_on_stack(step)):
+                for inner in step.blocks():
+                    place_block(inner, arena)
+            for buffer in found:
+                if last[buffer] == position:
+                    arena.release(places[buffer])
+
+    def fits_on_stack(step: Scan) -> bool:
+        place_block(step.body, stack := _Arena())
+        if stack.size <= _TASK_STACK_BYTES:
+            task_bytes[step] = stack.size
+        return step in task_bytes
+
+    place_block(body, arena := _Arena())
+    return MemoryPlan(addressed, offsets, arena.size, task_bytes)

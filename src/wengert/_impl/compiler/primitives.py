@@ -1,0 +1,97 @@
+"""The primitives that reach fusion: families of the ordinary ones, and the compiler's own."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.compiler.llvm.elementwise import COSTS
+from wengert._impl.compiler.target import host_target
+from wengert._impl.control.bodies import higher_order
+from wengert._impl.core.avals import ShapedArray, shaped
+from wengert._impl.core.primitive import builtin
+
+ELEMENTWISE = frozenset(COSTS) - {"select", "convert", "bitcast", "round_even", "round_away"} | {
+    "select_n", "convert_element_type", "bitcast_convert_type", "round",
+}  # fmt: skip
+# Each element of the result is an element of an operand, at a position that is known in advance.
+REARRANGEMENTS = frozenset(
+    "broadcast_in_dim reshape transpose rev slice pad concatenate windows".split()
+)
+REDUCTIONS = {
+    "reduce_sum": "add", "reduce_prod": "mul", "reduce_max": "max", "reduce_min": "min",
+    "reduce_and": "and", "reduce_or": "or", "reduce_xor": "xor",
+}  # fmt: skip
+CUMULATIVE = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min"}
+INDEXING = frozenset("dynamic_slice dynamic_update_slice gather scatter".split())
+NATIVE = frozenset().union(
+    ELEMENTWISE, REARRANGEMENTS, REDUCTIONS, CUMULATIVE, INDEXING,
+    "iota dot_general optimization_barrier sort_rows sort_positions".split(),
+)  # fmt: skip
+
+
+def operation_name(name: str, params: dict[str, Any]) -> str:
+    """What the table of elementwise emitters calls an elementwise primitive."""
+    if name == "round":
+        return "round_even" if params["to_even"] else "round_away"
+    return {"convert_element_type": "convert", "bitcast_convert_type": "bitcast"}.get(name, name)
+
+
+def identity_element(operation: str, dtype: np.dtype) -> Any:
+    """The number that `operation` leaves every other unchanged by."""
+    if operation in ("add", "or", "xor"):
+        return 0
+    if operation == "mul":
+        return 1
+    if dtype.kind == "b":
+        return operation != "max"
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return {"max": limits.min, "min": limits.max, "and": limits.min and -1 or limits.max}[
+            operation
+        ]
+    return -np.inf if operation == "max" else np.inf
+
+
+def python_numbers(array: np.ndarray) -> list[Any]:
+    """The elements of stored data, as the numbers that registers hold."""
+    flat = array.reshape(-1)
+    if flat.dtype.type is np.void:
+        return [int.from_bytes(item.tobytes(), "little") for item in flat]
+    return flat.tolist()
+
+
+@cache
+def register_limit() -> int:
+    """The most elements that an array may have and live in registers: four vectors of float32."""
+    return host_target().vector_bytes
+
+
+def _broadcast_result(*avals: ShapedArray) -> ShapedArray:
+    return avals[0].with_shape(np.broadcast_shapes(*(aval.shape for aval in avals)))
+
+
+multiply_add_p = builtin("multiply_add", _broadcast_result)
+
+# Sorts int32 or int64 keys along the last axis.
+sort_rows_p = builtin("sort_rows", lambda keys: keys)
+# The stable order of int64 keys [..., length, key count], as int32 positions [..., length].
+sort_positions_p = builtin(
+    "sort_positions", lambda keys: shaped(keys.shape[:-1], np.dtype(np.int32))
+)
+
+# `foreign_call` on real arrays. `operand_avals` and `result_avals` are what its target sees.
+native_call_p = builtin(
+    "native_call", lambda *avals, stored_avals, **params: stored_avals, multiple_results=True,
+    effects_rule=lambda *avals, effects, **params: effects,
+)  # fmt: skip
+
+# A scan with no carry, whose steps may run on several threads.
+parallel_map_p = higher_order(
+    "parallel_map",
+    lambda *avals, jaxpr, length, num_consts: [
+        x.with_shape((length, *x.shape)) for x in jaxpr.out_avals
+    ],
+)

@@ -1,0 +1,173 @@
+"""Simplification of the primitives that hold jaxprs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.base import dtypes
+from wengert._impl.base.lists import merge, split_list, where, where_not
+from wengert._impl.compiler.primitives import parallel_map_p, register_limit
+from wengert._impl.compiler.simplify.hoisting import hoist
+from wengert._impl.control.cond import cond_p
+from wengert._impl.control.each import can_mask, has_loop, run_in_turn, run_masked
+from wengert._impl.control.scan import scan_p
+from wengert._impl.control.while_loop import while_p
+from wengert._impl.core.array import ConcreteArray
+from wengert._impl.core.avals import ShapedArray, shaped, unmapped_aval
+from wengert._impl.core.effects import has_side_effect
+from wengert._impl.core.jaxpr import Jaxpr, Var
+from wengert._impl.ops import shape
+
+_HEAVY_ELEMENT = 4096  # elements in one value, from which a loop is worth running on its own
+
+
+def _part_avals(avals: Sequence[ShapedArray]) -> list[ShapedArray]:
+    return [
+        part
+        for x in avals
+        for part in ([shaped(x.shape, dtypes.real_dtype(x.dtype))] * 2 if x.kind == "c" else [x])
+    ]
+
+
+def _simplify_body(
+    outer: Any,
+    function: Callable[..., Sequence[Any]],
+    consts: Sequence[Any],
+    avals: Sequence[ShapedArray],
+) -> tuple[Jaxpr, list[Any]]:
+    """Simplify `function(*consts, *arguments)`. Also gives the constants that remain operands."""
+    known = [type(x) is ConcreteArray for x in consts]
+    traced = where_not(consts, known)
+    all_avals = [*(x.aval for x in traced), *avals]
+
+    def run(trace: Any, *parts: Any) -> list[Any]:
+        given, arguments = split_list(trace.join_all(parts, all_avals), [len(traced)])
+        return trace.split_all(function(*merge(known, where(consts, known), given), *arguments))
+
+    return outer.simplified(run, _part_avals(all_avals)), outer.split_all(traced)
+
+
+def _loop_body(
+    outer: Any,
+    function: Callable[..., Sequence[Any]],
+    consts: Sequence[Any],
+    avals: Sequence[ShapedArray],
+) -> tuple[Jaxpr, list[Any]]:
+    body, operands = _simplify_body(outer, function, consts, avals)
+    hoisted = hoist(body, len(operands))
+    return hoisted.body, hoisted.before(*operands)
+
+
+def _scan(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
+    jaxpr, length = params["jaxpr"], params["length"]
+    consts, carry, xs = split_list(args, [params["num_consts"], params["num_carry"]])
+    avals = scan_p.abstract_eval(**params)[0]
+    if length == 0:
+        empty = [
+            ConcreteArray(x, np.zeros(x.shape, dtypes.storage_dtype(x.dtype)))
+            for x in avals[len(carry) :]
+        ]
+        return carry + empty
+    if length == 1:
+        results = jaxpr(*consts, *carry, *(shape.reshape(x, x.shape[1:]) for x in xs))
+        return [shape.reshape(x, aval.shape) for x, aval in zip(results, avals)]
+    body, consts = _loop_body(trace, jaxpr, consts, jaxpr.in_avals[len(consts) :])
+    carry = trace.split_all(carry)
+    params |= {"jaxpr": body, "num_consts": len(consts), "num_carry": len(carry)}
+    return trace.join_all(
+        trace.stage(scan_p, [*consts, *carry, *trace.split_all(xs)], **params), avals
+    )
+
+
+def _while(
+    trace: Any, args: Sequence[Any], *, cond_jaxpr: Jaxpr, body_jaxpr: Jaxpr, num_consts: int
+) -> list[Any]:
+    consts, carry = split_list(args, [num_consts])
+    avals = body_jaxpr.in_avals[num_consts:]
+    cond, cond_consts = _loop_body(trace, cond_jaxpr, consts, avals)
+    body, body_consts = _loop_body(trace, body_jaxpr, consts, avals)
+    count = len(cond_consts)
+    cond = cond.replace(
+        invars=[*cond.invars[:count], *(Var(x.aval) for x in body_consts), *cond.invars[count:]]
+    )
+    body = body.replace(invars=[*(Var(x.aval) for x in cond_consts), *body.invars])
+    results = trace.stage(
+        while_p,
+        [*cond_consts, *body_consts, *trace.split_all(carry)],
+        cond_jaxpr=cond,
+        body_jaxpr=body,
+        num_consts=count + len(body_consts),
+    )
+    return trace.join_all(results, avals)
+
+
+def _cond(trace: Any, args: Sequence[Any], *, branches: Sequence[Jaxpr]) -> list[Any]:
+    index, *operands = args
+    if type(index) is ConcreteArray:
+        return branches[int(index)](*operands)
+    parts = [_simplify_body(trace, branch, operands, []) for branch in branches]
+    results = trace.stage(
+        cond_p, [index, *parts[0][1]], branches=tuple(jaxpr for jaxpr, _ in parts)
+    )
+    return trace.join_all(results, branches[0].out_avals)
+
+
+def _largest_value(jaxpr: Jaxpr) -> int:
+    own = (var.aval.size for eqn in jaxpr.eqns for var in eqn.outvars)
+    inner = (_largest_value(x) for eqn in jaxpr.eqns for x in eqn.inner_jaxprs())
+    return max([1, *own, *inner])
+
+
+def _lanes(jaxpr: Jaxpr, size: int, args: Sequence[Any], mapped: Sequence[bool]) -> int:
+    """How many elements should run a loop together, all of them until the last has finished."""
+    if not can_mask(jaxpr):
+        return 1
+    lanes = register_limit() // 2
+    if any(x.size >= _HEAVY_ELEMENT for x in where_not(args, mapped)) and size > 4:
+        return min(size, lanes)  # elements that run together read what they share only once
+    return 1 if size < 8 or _largest_value(jaxpr) >= lanes else min(size, lanes)
+
+
+def _each(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
+    jaxpr, size, mapped = params["jaxpr"], params["size"], params["mapped"]
+    if has_side_effect(jaxpr.effects) or size <= 1:
+        return run_in_turn(*args, **params)
+    lanes = _lanes(jaxpr, size, args, mapped) if has_loop(jaxpr) else size
+    if lanes == size:
+        return run_masked(*args, **params)
+    count, shared = math.ceil(size / lanes), where_not(args, mapped)
+
+    def blocks(x: Any) -> Any:
+        if missing := count * lanes - size:  # repeat a real element, for which the loop does end
+            last = shape.slice_in_dim(x, size - 1, size)
+            x = shape.concatenate([x, shape.broadcast_to(last, (missing, *x.shape[1:]))], 0)
+        return shape.reshape(x, (count, lanes, *x.shape[1:]))
+
+    def run_block(*operands: Any) -> list[Any]:
+        fixed, rows = split_list(operands, [len(shared)])
+        if lanes > 1:
+            return run_masked(*merge(mapped, rows, fixed), jaxpr=jaxpr, size=lanes, mapped=mapped)
+        return jaxpr(*merge(mapped, [shape.reshape(x, x.shape[1:]) for x in rows], fixed))
+
+    avals = [unmapped_aval(lanes, 0, aval) for aval in where(jaxpr.in_avals, mapped)]
+    body, consts = _loop_body(trace, run_block, shared, avals)
+    operands = [*consts, *trace.split_all(list(map(blocks, where(args, mapped))))]
+    results = trace.stage(
+        parallel_map_p, operands, jaxpr=body, length=count, num_consts=len(consts)
+    )
+    return [
+        shape.slice_in_dim(shape.reshape(x, (count * lanes, *aval.shape)), 0, size)
+        for x, aval in zip(trace.join_all(results, jaxpr.out_avals), jaxpr.out_avals)
+    ]
+
+
+CONTROL_FLOW: dict[str | None, Callable[..., list[Any]]] = {
+    "scan": _scan,
+    "while": _while,
+    "cond": _cond,
+    "each": _each,
+}

@@ -1,0 +1,257 @@
+"""Local rewrites of native primitives. Each gives a simpler equal value, or None."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.base import dtypes
+from wengert._impl.compiler.primitives import CUMULATIVE, ELEMENTWISE, REDUCTIONS, identity_element
+from wengert._impl.core.array import ConcreteArray
+from wengert._impl.core.avals import ShapedArray, shaped
+from wengert._impl.core.primitive import Primitive
+from wengert._impl.ops import elementwise, shape
+from wengert._impl.ops.convert import convert
+
+Rewrite = Callable[[Any, Primitive, Sequence[Any], dict[str, Any], ShapedArray], Any]
+_REWRITES: dict[str, list[Rewrite]] = {}
+_FLOAT32 = np.dtype(np.float32)
+
+
+def _rewrites(*names: str) -> Callable[[Rewrite], Rewrite]:
+    def register(rule: Rewrite) -> Rewrite:
+        for name in names:
+            _REWRITES.setdefault(name, []).append(rule)
+        return rule
+
+    return register
+
+
+def rewrite(
+    trace: Any,
+    primitive: Primitive,
+    args: Sequence[Any],
+    params: dict[str, Any],
+    result: ShapedArray,
+) -> Any:
+    for rule in _REWRITES.get(primitive.name, ()):
+        if (value := rule(trace, primitive, args, params, result)) is not None:
+            return value
+    return None
+
+
+def _scalar(number: Any, dtype: Any) -> ConcreteArray:
+    stored = dtypes.storage_dtype(dtype)
+    return ConcreteArray(
+        shaped((), dtype), np.array(number, stored) if number else np.zeros((), stored)
+    )
+
+
+def _stretch(x: Any, result: ShapedArray) -> Any:
+    """`x`, a scalar or of the result's rank, at the result's shape."""
+    if x.shape == result.shape:
+        return x
+    return shape.broadcast_in_dim(x, result.shape, tuple(range(x.ndim)))
+
+
+def _number(x: Any) -> Any:
+    """The value of a constant scalar, or None."""
+    return x.storage.item() if type(x) is ConcreteArray and x.aval.size == 1 else None
+
+
+def _is_narrow_float(aval: ShapedArray) -> bool:
+    return aval.kind == "f" and aval.dtype.itemsize < 4
+
+
+@_rewrites(*REDUCTIONS, *"dot_general pad concatenate gather scatter dynamic_update_slice".split())
+def without_empty_operands(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    if all(x.size for x in args):
+        return None
+    name = primitive.name
+    if name == "concatenate":
+        return shape.concatenate([x for x in args if x.size], params["dimension"])
+    if name in ("scatter", "dynamic_update_slice"):
+        return args[0]
+    if name == "pad":
+        return _stretch(args[1], result)
+    number = identity_element(REDUCTIONS[name], result.dtype) if name in REDUCTIONS else 0
+    return _stretch(_scalar(number, result.dtype), result)
+
+
+@_rewrites(
+    "convert_element_type", "reshape", "slice", "broadcast_in_dim", "dynamic_slice", *REDUCTIONS
+)
+def unchanged(trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray) -> Any:
+    return args[0] if args[0].aval.matches(result) else None
+
+
+@_rewrites("broadcast_in_dim", *REDUCTIONS)
+def as_reshape(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    return shape.reshape(args[0], result.shape) if args[0].size == result.size else None
+
+
+@_rewrites(*ELEMENTWISE)
+def before_broadcasting(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    """Compute on what was broadcast, and broadcast the result."""
+    sources = [_unbroadcast(trace, x) for x in args]
+    if all(source is x for source, x in zip(sources, args)):
+        return None
+    return _stretch(primitive.bind(*sources, **params), result)
+
+
+def _unbroadcast(trace: Any, x: Any) -> Any:
+    if type(x) is ConcreteArray:
+        value = x.storage
+        if (
+            value.ndim
+            and value.size <= 64
+            and value.tobytes() == value.flat[:1].tobytes() * value.size
+        ):
+            return ConcreteArray(x.aval.with_shape(()), value.flat[:1].reshape(()))
+        return x
+    if (found := trace.definition(x, "broadcast_in_dim")) is None:
+        return x
+    (source,), params = found
+    sizes = dict(zip(params["broadcast_dimensions"], source.shape))
+    return shape.reshape(
+        source, () if source.size == 1 else tuple(sizes.get(i, 1) for i in range(x.ndim))
+    )
+
+
+@_rewrites("add", "sub", "mul", "div", "or", "xor", "and")
+def neutral_operand(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    name = primitive.name
+    for x, y in [args] if name in ("sub", "div") else [args, args[::-1]]:
+        number = _number(y)
+        if number is None:
+            continue
+        if name in ("mul", "div") or name == "and" and result.kind == "b":
+            neutral = number == 1
+        elif result.kind == "f":  # adding +0 would turn -0 into +0
+            neutral = number == 0 and (math.copysign(1, number) < 0) == (name == "add")
+        else:
+            neutral = number == 0 and name != "and"
+        if neutral:
+            return _stretch(x, result)
+    return None
+
+
+@_rewrites("div")
+def by_exact_reciprocal(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    number = _number(args[1])
+    if number and result.kind == "f" and not _is_narrow_float(result):
+        fraction, exponent = math.frexp(number)
+        if abs(fraction) == 0.5 and abs(exponent) < 100:
+            return _stretch(elementwise.mul(args[0], _scalar(1 / number, result.dtype)), result)
+    return None
+
+
+@_rewrites("select_n")
+def known_choice(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    which, *cases = args
+    if all(case is cases[0] for case in cases):
+        return _stretch(cases[0], result)
+    if (number := _number(which)) is not None:
+        return _stretch(cases[min(max(int(number), 0), len(cases) - 1)], result)
+    if which.aval.kind == "b":
+        return None
+    chosen = cases[0]
+    for i, case in enumerate(cases[1:], 1):
+        found = trace.definition(which, "convert_element_type") if len(cases) == 2 else None
+        is_flag = found is not None and found[0][0].aval.kind == "b"
+        reached = found[0][0] if is_flag else elementwise.ge(which, _scalar(i, which.dtype))  # type: ignore[index]
+        chosen = primitive.bind(reached, chosen, case)
+    return chosen
+
+
+@_rewrites(
+    "reshape", "transpose", "rev", "slice", "dynamic_slice", "broadcast_in_dim", "gather", "windows"
+)
+def of_uniform_array(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    found = trace.definition(args[0], "broadcast_in_dim")
+    if found is not None and found[0][0].size == 1:
+        return _stretch(shape.reshape(found[0][0], ()), result)
+    return None
+
+
+@_rewrites("reshape")
+def one_reshape(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    found = trace.definition(args[0], "reshape")
+    return found and shape.reshape(found[0][0], result.shape)
+
+
+@_rewrites("transpose")
+def one_transpose(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    order = params["permutation"]
+    if found := trace.definition(args[0], "transpose"):
+        return shape.transpose(found[0][0], [found[1]["permutation"][i] for i in order])
+    moved = [i for i in order if args[0].shape[i] != 1]
+    return shape.reshape(args[0], result.shape) if moved == sorted(moved) else None
+
+
+@_rewrites("dynamic_slice")
+def at_known_start(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    x, *starts = args
+    numbers = list(map(_number, starts))
+    if None in numbers:
+        return None
+    first = [min(max(n, 0), whole - size) for n, whole, size in zip(numbers, x.shape, result.shape)]
+    return shape.slice(x, first, [i + size for i, size in zip(first, result.shape)])
+
+
+@_rewrites("dynamic_update_slice")
+def whole_update(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    return args[1] if args[1].shape == result.shape else None
+
+
+@_rewrites(*REDUCTIONS, *CUMULATIVE)
+def accumulate_in_float32(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    if not _is_narrow_float(result):
+        return None
+    return convert(primitive.bind(convert(args[0], _FLOAT32), **params), result.dtype)
+
+
+@_rewrites("dot_general")
+def in_the_result_type(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    dtype = (
+        max(result.dtype, args[0].dtype, key=lambda x: x.itemsize)
+        if result.kind == args[0].aval.kind
+        else result.dtype
+    )
+    if dtypes.kind(dtype) == "f" and dtype.itemsize < 4:
+        dtype = _FLOAT32
+    if dtype == result.dtype == args[0].dtype:
+        return None
+    product = primitive.bind(
+        *(convert(x, dtype) for x in args), **params | {"preferred_element_type": None}
+    )
+    return convert(product, result.dtype)

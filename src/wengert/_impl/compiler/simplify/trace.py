@@ -1,0 +1,198 @@
+"""The first pass: inline, decompose, split complex numbers, fold constants, share repeated work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.base import dtypes
+from wengert._impl.compiler.complex_numbers import Pair, split_rule
+from wengert._impl.compiler.primitives import NATIVE, native_call_p, register_limit
+from wengert._impl.compiler.simplify.control_flow import CONTROL_FLOW
+from wengert._impl.compiler.simplify.rewrites import rewrite
+from wengert._impl.compiler.simplify.sorting import sort_natively
+from wengert._impl.core.array import ConcreteArray, as_array
+from wengert._impl.core.avals import ShapedArray, shaped
+from wengert._impl.core.eager import REFERENCE
+from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
+from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.staging import StagedTracer, StagingTrace, abstract_result, embed_constants
+from wengert._impl.core.trace import Tracer, use_trace
+from wengert._impl.ops import shape
+from wengert._impl.ops.barrier import optimization_barrier_p
+from wengert._impl.ops.foreign import foreign_call_p
+from wengert._impl.ops.sort import sort_p
+from wengert._impl.transforms.dce import prune
+
+
+class ComplexTracer(Tracer):
+    """A complex array as two real ones."""
+
+    __slots__ = ("pair",)
+
+    def __init__(self, trace: SimplifyTrace, real: Any, imag: Any) -> None:
+        self._trace, self.pair = trace, Pair(real, imag)
+        self.aval = shaped(real.shape, np.result_type(real.dtype, np.complex64))
+
+
+def stored_aval(aval: ShapedArray) -> ShapedArray:
+    """The real array that has the same bytes."""
+    return shaped((*aval.shape, 2), dtypes.real_dtype(aval.dtype)) if aval.kind == "c" else aval
+
+
+class SimplifyTrace(StagingTrace):
+    """Records native primitives on real arrays alone. Constants stay concrete arrays."""
+
+    def __init__(self) -> None:
+        super().__init__("compilation")
+        self._definitions: dict[Var, tuple[Equation, Sequence[Any]]] = {}
+        self._computed: dict[Any, Any] = {}
+
+    def definition(self, x: Any, name: str) -> tuple[Sequence[Any], dict[str, Any]] | None:
+        """The operands and parameters that gave `x`, if it came from the primitive `name`."""
+        found = self._definitions.get(x.atom) if type(x) is StagedTracer else None  # type: ignore[arg-type]
+        if found is None or found[0].primitive.name != name:
+            return None
+        return found[1], found[0].params
+
+    def process_primitive(
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
+    ) -> Any:
+        name = primitive.name if primitive.is_builtin else None
+        if name in CONTROL_FLOW:
+            return CONTROL_FLOW[name](self, args, **params)
+        if primitive is foreign_call_p:
+            return self._foreign_call(args, params)
+        if primitive is optimization_barrier_p:
+            parts = self.split_all(args)
+            return self.join_all(
+                super().process_primitive(primitive, parts, params), [x.aval for x in args]
+            )
+        if name not in NATIVE and name not in ("real", "imag", "conj", "complex", "sort"):
+            return self._decompose(primitive, args, params)
+        result, _ = abstract_result(primitive, [x.aval for x in args], params)
+        if any(x.aval.kind == "c" for x in args) or getattr(result, "kind", None) == "c":
+            return self._split_complex(primitive, args, params)
+        if primitive is sort_p:
+            return sort_natively(*args, **params)
+        if not result.nbytes:
+            return ConcreteArray(result, np.zeros(result.shape, dtypes.storage_dtype(result.dtype)))
+        if result.size <= register_limit() and primitive.numpy_rule is not None:
+            if all(type(x) is ConcreteArray for x in args):
+                with use_trace(REFERENCE):
+                    return REFERENCE.process_primitive(primitive, args, params)
+        key = (primitive, *map(_identity, args), *params.items())
+        known = self._computed.get(key)
+        if known is None:
+            value = rewrite(self, primitive, args, params, result)
+            if value is None:
+                value = super().process_primitive(primitive, args, params)
+                self._definitions[value.atom] = self.eqns[-1], args
+            known = self._computed[key] = value, args  # the operands keep their ids in use
+        return known[0]
+
+    def stage(self, primitive: Primitive, args: Sequence[Any], **params: Any) -> Any:
+        """Record an equation as it is."""
+        return super().process_primitive(primitive, args, params)
+
+    def _decompose(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if primitive.decomposition is None:
+            raise NotImplementedError(
+                f"MLIR translation rule for primitive '{primitive}' not found for platform cpu: "
+                "it can't be compiled. Give it one with `mlir.register_lowering(p, mlir.lower_fun(f))`."
+            )
+        result = primitive.decomposition(*args, **params)
+        return list(map(as_array, result)) if primitive.multiple_results else as_array(result)
+
+    def process_custom_call(self, call: Any, args: Sequence[Any]) -> list[Any]:
+        return call.function(*args)
+
+    # Complex numbers
+
+    def _pair(self, x: Any) -> Any:
+        if x.aval.kind != "c":
+            return x
+        if type(x) is ComplexTracer:
+            return x.pair
+        aval = shaped(x.shape, dtypes.real_dtype(x.dtype))
+        return Pair(
+            *(
+                ConcreteArray(aval, np.array(part, order="C"))
+                for part in (x.storage.real, x.storage.imag)
+            )
+        )
+
+    def _unpair(self, x: Any) -> Any:
+        return ComplexTracer(self, *x) if type(x) is Pair else x
+
+    def _split_complex(
+        self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
+    ) -> Any:
+        rule = split_rule(primitive)
+        if rule is None:
+            raise NotImplementedError(f"{primitive} cannot be compiled for complex numbers")
+        result = rule(*map(self._pair, args), **params)
+        return (
+            list(map(self._unpair, result)) if primitive.multiple_results else self._unpair(result)
+        )
+
+    def split_all(self, values: Sequence[Any]) -> list[Any]:
+        """The values, with two real arrays in place of each complex one."""
+        return [part for x in values for part in (self._pair(x) if x.aval.kind == "c" else (x,))]
+
+    def join_all(self, parts: Sequence[Any], avals: Sequence[ShapedArray]) -> list[Any]:
+        """The inverse of `split_all`."""
+        rest = iter(parts)
+        return [
+            ComplexTracer(self, next(rest), next(rest)) if x.kind == "c" else next(rest)
+            for x in avals
+        ]
+
+    def from_stored(self, x: Any, aval: ShapedArray) -> Any:
+        if aval.kind != "c":
+            return x
+        return ComplexTracer(
+            self, *(shape.index_in_dim(x, i, aval.ndim, keepdims=False) for i in (0, 1))
+        )
+
+    def to_stored(self, x: Any) -> Any:
+        return shape.stack(self._pair(x), x.ndim) if x.aval.kind == "c" else x
+
+    def _foreign_call(self, args: Sequence[Any], params: dict[str, Any]) -> list[Any]:
+        avals = tuple(x.aval for x in args)
+        results, effects = foreign_call_p.abstract_eval(*avals, **params)
+        stored = self.stage(
+            native_call_p,
+            list(map(self.to_stored, args)),
+            **params,
+            operand_avals=avals,
+            stored_avals=tuple(map(stored_aval, results)),
+            effects=effects,
+        )
+        return list(map(self.from_stored, stored, results))
+
+    @staticmethod
+    def simplified(function: Callable[..., Sequence[Any]], avals: Sequence[ShapedArray]) -> Jaxpr:
+        """The program of `function(trace, *real arrays)`, which returns real arrays."""
+        with SimplifyTrace() as trace:
+            jaxpr, consts = trace.finish(function(trace, *map(trace.new_input, avals)))
+        return prune(embed_constants(jaxpr, consts))[0]
+
+
+def _identity(x: Any) -> Any:
+    if type(x) is StagedTracer:
+        return x.atom
+    value = x.storage
+    return (x.shape, x.dtype, value.tobytes() if value.size <= 64 else id(value))
+
+
+def simplify(jaxpr: Jaxpr) -> Jaxpr:
+    """An equivalent program of native primitives. Complex inputs and outputs are interleaved."""
+
+    def run(trace: SimplifyTrace, *args: Any) -> list[Any]:
+        results = prune(jaxpr)[0](*map(trace.from_stored, args, jaxpr.in_avals))
+        return list(map(trace.to_stored, results))
+
+    return SimplifyTrace.simplified(run, list(map(stored_aval, jaxpr.in_avals)))
