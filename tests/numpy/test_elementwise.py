@@ -36,6 +36,8 @@ ROWS = [
     *rows("divmod fmod", ints(9, 1), ints(5, low=-5, high=0)),
     *rows("power float_power", floats(2, 5, low=0.1), floats(5)),
     *rows("power", floats(5), -3),
+    *rows("power", floats(2, 5), ints(5, low=-2, high=4)),
+    *rows("power", 2.0, ints(5)),
     *rows("power", ints(9, low=-3, high=4), ints(9, low=0)),
     *rows("ldexp", floats(2, 5), ints(5)),
     *rows("round", floats(9), 2),

@@ -57,6 +57,10 @@ def test_narrow_floats_are_summed_in_single_precision():
     assert jnp.ones(1000, jnp.bfloat16).sum() == 1000
 
 
+def test_an_infinite_initial_value_saturates_for_integers():
+    assert jnp.max(jnp.array([-5, -3]), initial=-np.inf) == -3
+
+
 def test_quantiles_beside_infinities_and_nans():
     x = jnp.array([[1, 2, np.inf], [1, np.nan, 3], [np.nan] * 3])
     assert_array_equal(jnp.quantile(x, 0.5, axis=1), [2, np.nan, np.nan])
@@ -79,6 +83,7 @@ def test_ignored_nans_do_not_reach_gradients(name):
         (lambda x: x.sum(axis=(0, -2)), ValueError, "duplicate"),
         (lambda x: x.sum(out=x), NotImplementedError, "immutable"),
         (lambda x: x.sum(where=x), ValueError, "boolean"),
+        (lambda x: x[0].sum(where=x > 0), ValueError, "more axes"),
         (lambda x: x.max(where=x > 0), ValueError, "initial"),
         (lambda x: x[:0].max(), ValueError, "zero-size"),
         (lambda x: x[:0].argmin(), ValueError, "empty"),

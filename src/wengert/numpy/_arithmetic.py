@@ -17,9 +17,11 @@ from wengert.numpy._promotion import (
     NDArray,
     convert,
     ensure_array,
+    ensure_arrays,
     promote_args,
     promote_args_inexact,
     promote_args_numeric,
+    promote_shapes,
 )
 from wengert.numpy._selection import pick
 
@@ -192,6 +194,12 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> NDArray:
         if not (isinstance(x1, Array) and x1.aval.kind == "f"):
             (x1,) = promote_args_numeric("power", x1)
         return ops.integer_pow(x1, operator.index(x2))
+    if isinstance(x2, Array | np.ndarray) and dtypes.kind(x2.dtype) in "iu":
+        base, exponent = promote_shapes("power", *ensure_arrays("power", x1, x2))
+        if base.aval.kind in "fc":
+            # Kept as integers, large odd exponents stay odd.
+            result = transcendental.pow(base, exponent)
+            return convert(result, base.dtype, base.weak_type and exponent.weak_type)
     x1, x2 = promote_args_numeric("power", x1, x2)
     if x1.aval.kind in "iu":
         return convert(_power_by_squaring(x1, x2), x1.dtype)

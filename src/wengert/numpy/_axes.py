@@ -55,6 +55,8 @@ def canonical_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 def as_shape(shape: Any) -> Shape:
     """A size or a sequence of sizes, as a tuple."""
+    if type(shape) is tuple:
+        return canonicalize_shape(shape)
     if hasattr(shape, "__next__"):
         raise TypeError("expected sequence object with len >= 0 or a single integer")
     return canonicalize_shape(shape if is_sequence(shape) else (shape,))

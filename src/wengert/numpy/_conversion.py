@@ -47,7 +47,7 @@ def _survey(item: Any, types: dict[tuple[Any, bool], None], opaque: list[Array])
 def _read_with_numpy(item: Any) -> np.ndarray:
     if type(item).__name__ == "MaskedArray":
         raise ValueError("NumPy masked arrays are not supported: use `.filled()` first.")
-    data = np.asarray(memoryview(item) if isinstance(item, bytes) else item)
+    data = np.asarray(item)
     if data.dtype.kind == "O" and isinstance(item, np.ndarray) and data.size:
         data = np.array(data.tolist())
     if not dtypes.is_supported(data.dtype):
@@ -72,6 +72,8 @@ def _from_object(data: Any, dtype: Any) -> NDArray:
     """A new array from anything but an Array."""
     if type(data) in _PYTHON_SCALARS and dtype is None:
         return as_array(data)
+    if isinstance(data, str) and dtype is not None:
+        return from_numpy(data, dtype)
     types: dict[tuple[Any, bool], None] = {}
     opaque: list[Array] = []
     data = _survey(data, types, opaque)

@@ -14,9 +14,9 @@ from wengert._impl.core.avals import Shape, shaped
 from wengert._impl.core.trace import concrete_or_error
 from wengert._impl.ops.shape import iota_p
 from wengert.numpy._axes import as_shape
-from wengert.numpy._conversion import asarray
+from wengert.numpy._conversion import astype
 from wengert.numpy._placement import place
-from wengert.numpy._promotion import ARRAY_LIKE, NDArray, check_arraylike, convert, ensure_array
+from wengert.numpy._promotion import NDArray, check_arraylike, convert, ensure_array
 from wengert.numpy._shapes import broadcast_to, stretched
 
 _INT32 = np.dtype(np.int32)
@@ -67,7 +67,8 @@ def empty(
 
 
 def _fill(sizes: Shape, value: Any, dtype: Any, weak_type: bool) -> NDArray:
-    value = value if isinstance(value, ARRAY_LIKE) else asarray(value)
+    if dtypes.kind(dtype) != "c" and aval_of(value).kind == "c":
+        value = astype(value, dtype)  # which warns
     return broadcast_to(convert(value, dtype, weak_type), sizes)
 
 
@@ -198,5 +199,5 @@ def arange(
         count = len(range(first, last, stride))
         result = iota((count,), 0, dtype) * convert(stride, dtype) + convert(first, dtype)
     else:
-        result = from_numpy(np.arange(first, last, stride, dtype), dtype)
+        result = from_numpy(np.arange(first, last, stride, dtype=dtype), dtype)
     return place(result, device, out_sharding)

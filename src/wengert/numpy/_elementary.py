@@ -77,7 +77,7 @@ def _composite(
     def evaluate(*operands: np.ndarray) -> np.ndarray:
         return ufunc(*map(widen, operands))
 
-    rules = {"decomposition": decomposition, "eager_compile_size": 2**16}
+    rules: dict[str, Any] = {"decomposition": decomposition, "eager_compile_size": 2**16}
     return elementwise(name, kinds, ufunc and evaluate, *partials, **rules)
 
 

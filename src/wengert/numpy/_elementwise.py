@@ -12,23 +12,19 @@ import numpy as np
 
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import Array, ConcreteArray
-from wengert._impl.core.avals import shaped
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.trace import state
-from wengert.numpy._promotion import NDArray, promote_args, promote_args_inexact
+from wengert.numpy._promotion import (
+    NO_SCALARS,
+    SCALAR_RULES,
+    NDArray,
+    promote_args,
+    promote_args_inexact,
+    promote_shapes,
+)
 
 Unary = Callable[[Any], NDArray]
 Binary = Callable[[Any, Any], NDArray]
-
-# For NumPy's own dtypes: the abstract value of a Python scalar that is combined with one, the
-# types of the scalars that leave the dtype as it is, and the range in which they fit.
-_SCALARS: dict[Any, tuple[Any, tuple[type, ...], float, float]] = {}
-for _dtype in map(np.dtype, "bhilqBHILQ"):
-    _SCALARS[_dtype] = shaped((), _dtype, True), (int,), np.iinfo(_dtype).min, np.iinfo(_dtype).max
-for _dtype in map(np.dtype, "efd"):
-    _largest = float(np.finfo(_dtype).max)
-    _SCALARS[_dtype] = shaped((), _dtype, True), (float, int), -_largest, _largest
-_NO_SCALARS = (None, (), 0, 0)
 
 
 def _described(function: Any, name: str, doc: str) -> Any:
@@ -84,13 +80,15 @@ def binary(
                 b = y.aval
                 if a is b or (a.dtype is b.dtype and (a.ndim == b.ndim or not a.ndim * b.ndim)):
                     return state.trace.process_primitive(primitive, (x, y), {})
+                if a.dtype is b.dtype:
+                    return state.trace.process_primitive(primitive, promote_shapes(name, x, y), {})
             else:
-                b, types, low, high = _SCALARS.get(a.dtype, _NO_SCALARS)
+                b, types, low, high = SCALAR_RULES.get(a.dtype, NO_SCALARS)
                 if type(y) in types and low <= y <= high:
                     y = ConcreteArray(b, np.array(y, b.dtype))
                     return state.trace.process_primitive(primitive, (x, y), {})
         elif isinstance(y, Array) and y.aval.kind in kinds:
-            a, types, low, high = _SCALARS.get(y.aval.dtype, _NO_SCALARS)
+            a, types, low, high = SCALAR_RULES.get(y.aval.dtype, NO_SCALARS)
             if type(x) in types and low <= x <= high:
                 x = ConcreteArray(a, np.array(x, a.dtype))
                 return state.trace.process_primitive(primitive, (x, y), {})

@@ -234,7 +234,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> NDArray:
         raise ValueError(f"ldexp is not supported for dtypes {x.dtype} and {exponent.dtype}.")
     if exponent.itemsize >= 4:
         exponent = clip(exponent, 0 if exponent.aval.kind == "u" else -(1 << 16), 1 << 16)
-    return _scaled(*promote_dtypes_inexact(x), convert(exponent, _INT32))
+    return _scaled(promote_dtypes_inexact(x)[0], convert(exponent, _INT32))
 
 
 def frexp(x: ArrayLike, /) -> tuple[NDArray, NDArray]:

@@ -44,7 +44,7 @@ def trace(
     if isinstance(offset, int):
         return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
     a = moveaxis(a, (axis1, axis2), (-2, -1))
-    on_diagonal = diagonal_offsets("trace", *a.shape[-2:], offset) == 0
+    on_diagonal = diagonal_offsets("trace", a.shape[-2], a.shape[-1], offset) == 0
     return reductions.sum(a, (-2, -1), dtype, where=on_diagonal)
 
 

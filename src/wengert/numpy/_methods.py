@@ -217,4 +217,4 @@ def attach() -> None:
         members |= {name: getattr(module, name) for name in names.split()}
     for name, member in members.items():
         setattr(Array, name, member)
-    ConcreteArray.__contains__ = _contains  # type: ignore[attr-defined]
+    ConcreteArray.__contains__ = _contains  # type: ignore[operator]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from typing import Any
 
 import numpy as np
 
-import wengert  # `wengert.numpy.linalg` is loaded at its first use
 from wengert._impl.base import dtypes
 from wengert._impl.control.loops import scan
 from wengert._impl.core.array import ArrayLike
@@ -31,6 +31,11 @@ from wengert.numpy._promotion import (
 from wengert.numpy._repeating import roll
 from wengert.numpy._selection import pick
 from wengert.numpy._shapes import atleast_1d, broadcast_to
+
+
+def _linalg() -> Any:
+    """It is loaded at its first use, which most programs never reach."""
+    return importlib.import_module("wengert.numpy.linalg")
 
 
 def _inexact(name: str, *args: ArrayLike) -> list[NDArray]:
@@ -124,7 +129,7 @@ def poly(seq_of_zeros: ArrayLike) -> NDArray:
     """The monic polynomial with these roots, or the characteristic one of a square matrix."""
     values = atleast_1d(*_inexact("poly", seq_of_zeros))
     if values.ndim == 2 and values.shape[0] == values.shape[1] != 0:
-        values = wengert.numpy.linalg.eigvals(values)
+        values = _linalg().eigvals(values)
     if values.ndim != 1:
         raise ValueError("input must be 1d or non-empty square 2d array.")
     result = ones(1 if values.size else (), values.dtype)
@@ -151,9 +156,7 @@ def roots(p: ArrayLike, *, strip_zeros: bool = True) -> NDArray:
     missing = pick((p != 0).any(), (p != 0).argmax(), degree)
     p = roll(p, -missing)
     first_row = -p[None, 1:] / pick(p[0] == 0, 1, p[0])
-    found = wengert.numpy.linalg.eigvals(
-        concatenate([first_row, eye(degree - 1, degree, dtype=p.dtype)])
-    )
+    found = _linalg().eigvals(concatenate([first_row, eye(degree - 1, degree, dtype=p.dtype)]))
     if strip_zeros:
         return found
     return pick(
@@ -200,13 +203,13 @@ def polyfit(
         design, targets = design * weight[:, None], targets * weight[:, None]
     scale = sqrt((abs(design) ** 2).sum(0))
     design = design / scale[None]
-    solution, residuals, rank, singular = wengert.numpy.linalg.lstsq(design, targets, rcond)
+    solution, residuals, rank, singular = _linalg().lstsq(design, targets, rcond)
     coefficients = (solution / scale[:, None]).reshape(terms, *y.shape[1:])
     if full:
         return coefficients, residuals, rank, singular, asarray(rcond)
     if not cov:
         return coefficients
-    base = wengert.numpy.linalg.inv(design.T @ design) / (scale[:, None] * scale[None])
+    base = _linalg().inv(design.T @ design) / (scale[:, None] * scale[None])
     if cov == "unscaled":
         return coefficients, base if y.ndim == 1 else base[:, :, None]
     if len(x) <= terms:

@@ -25,6 +25,21 @@ else:
 ARRAY_LIKE = (Array, float, int, np.ndarray, np.generic, complex)
 _PYTHON_NUMBERS = (int, float, complex)
 
+# For NumPy's own dtypes: the abstract value of a Python scalar that is combined with one, the
+# types of the scalars that leave the dtype as it is, and the range in which they fit.
+SCALAR_RULES: dict[Any, tuple[Any, tuple[type, ...], float, float]] = {}
+for _dtype in map(np.dtype, "bhilqBHILQ"):
+    SCALAR_RULES[_dtype] = (
+        shaped((), _dtype, True),
+        (int,),
+        np.iinfo(_dtype).min,
+        np.iinfo(_dtype).max,
+    )
+for _dtype in map(np.dtype, "efd"):
+    _largest = float(np.finfo(_dtype).max)
+    SCALAR_RULES[_dtype] = shaped((), _dtype, True), (float, int), -_largest, _largest
+NO_SCALARS = (None, (), 0, 0)
+
 
 def check_arraylike(name: str, *args: Any) -> None:
     """Refuse lists and other containers, which would be traced one element at a time."""
@@ -63,17 +78,15 @@ def refuse_out(name: str, out: Any) -> None:
 def convert(x: Any, dtype: Any, weak_type: bool = False) -> Any:
     """`x` as an Array of a canonical dtype. Python numbers go there without rounding twice."""
     if not isinstance(x, Array):
+        _, types, low, high = SCALAR_RULES.get(dtype, NO_SCALARS)
+        if type(x) in types and low <= x <= high:
+            return ConcreteArray(shaped((), dtype, weak_type), np.array(x, dtype))
         kind = dtypes.kind(dtype)
         if type(x) in _PYTHON_NUMBERS and (kind == "c" or (kind == "f" and type(x) is not complex)):
             return from_numpy(x if type(x) is complex else float(x), dtype, weak_type)
-        if type(x) is int and kind in "iu" and dtype.kind == kind:
-            try:
-                return ConcreteArray(shaped((), dtype, weak_type), np.array(x, dtype))
-            except OverflowError:
-                pass  # It wraps around, like any other integer that is narrowed.
         x = as_array(x)
     aval = x.aval
-    if aval.dtype == dtype and aval.weak_type == weak_type:
+    if (aval.dtype is dtype or aval.dtype == dtype) and aval.weak_type == weak_type:
         return x
     return convert_element_type_p.bind(x, new_dtype=dtype, weak_type=weak_type)
 
@@ -101,6 +114,13 @@ def promote_dtypes(*args: Any) -> list[Any]:
     """The arguments as Arrays of their common dtype."""
     if len(args) < 2:
         return [as_array(x) for x in args]
+    if isinstance(args[0], Array):
+        dtype, weak = args[0].aval.dtype, args[0].aval.weak_type
+        for x in args:
+            if not (isinstance(x, Array) and x.aval.dtype is dtype and x.aval.weak_type is weak):
+                break
+        else:
+            return list(args)
     dtype, weak = common_type(args)
     return [convert(x, dtype, weak) for x in args]
 

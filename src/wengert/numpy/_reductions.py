@@ -23,9 +23,9 @@ from wengert.numpy._logic import as_boolean
 from wengert.numpy._promotion import (
     NDArray,
     broadcast_shape,
+    check_arraylike,
     convert,
     ensure_array,
-    ensure_arrays,
     refuse_out,
 )
 from wengert.numpy._selection import pick, where_selected
@@ -56,11 +56,17 @@ def as_mask(name: str, where: ArrayLike) -> NDArray:
 def _masked(name: str, x: Any, where: Any, identity: Any) -> NDArray:
     if where is None:
         return x
-    return where_selected(as_mask(name, where), x, convert(identity, x.dtype))
+    mask = as_mask(name, where)
+    if mask.ndim > x.ndim:
+        raise ValueError(
+            f"jnp.{name}: where has more axes than the array: {mask.shape}, {x.shape}."
+        )
+    return where_selected(mask, x, convert(identity, x.dtype))
 
 
 def _initial_value(initial: Any, dtype: Any) -> NDArray:
-    initial = asarray(initial, dtype)
+    check_arraylike("initial", initial)
+    initial = convert(initial, dtype)
     if initial.ndim:
         raise ValueError(f"initial value must be a scalar. Got array of shape {initial.shape}")
     return initial
@@ -265,7 +271,7 @@ def array_equal(a1: ArrayLike, a2: ArrayLike, equal_nan: bool = False) -> NDArra
 
 def array_equiv(a1: ArrayLike, a2: ArrayLike) -> NDArray:
     """Whether two arrays broadcast together, and are then equal."""
-    a1, a2 = ensure_arrays("array_equiv", a1, a2)
+    a1, a2 = asarray(a1), asarray(a2)
     try:
         sizes = broadcast_shape(a1.shape, a2.shape)
     except ValueError:

@@ -28,7 +28,7 @@ class ScalarType(type):
     def __ne__(cls, other: object) -> bool:
         return not cls == other
 
-    def __call__(cls, x: Any = 0) -> NDArray:
+    def __call__(cls, x: Any) -> NDArray:
         return asarray(x, cls.dtype)
 
     def __instancecheck__(cls, instance: object) -> bool:

@@ -77,6 +77,8 @@ def size(a: Any, axis: int | Sequence[int] | None = None) -> int:
 
 
 def _resolve_unknown(x: Any, sizes: Shape) -> Shape:
+    if -1 not in sizes and math.prod(sizes) == x.aval.size:
+        return sizes
     unknown = [axis for axis, n in enumerate(sizes) if n == -1]
     if len(unknown) > 1:
         raise TypeError(f"can only specify one unknown axis size with a `-1` value, got {sizes}")
