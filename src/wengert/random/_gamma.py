@@ -36,22 +36,22 @@ def _one_gamma(key: NDArray, a: NDArray, log_space: bool) -> NDArray:
     dtype, is_direct = a.dtype, a >= 1
     d = jnp.where(is_direct, a, a + 1) - 1 / 3
     c = (1 / 3) / lax.sqrt(d)
-    zero, one = scalar(0, dtype), scalar(1, dtype)
-
-    def draw_root(state: Any) -> Any:
-        key, subkey = subkeys(state[0])
-        x = draw_normal(subkey, (), dtype)
-        return key, x, 1 + x * c
 
     def attempt(state: Any) -> Any:
-        key, normal_key, unit_key = subkeys(state[0], 3)
-        _, x, root = lax.while_loop(lambda s: s[2] <= 0, draw_root, (normal_key, zero, zero))
-        u, x2, v = draw_unit(unit_key, (), dtype), x * x, root * root * root
+        # A root that is not positive is drawn again from the chain of `retry_key`, and `key`
+        # stays. One loop does both kinds of retry, so that a vector of elements runs in step.
+        key, retry_key, v, _ = state
+        next_key, normal_key, unit_key = subkeys(key, 3)
+        retry_key, normal_key = subkeys(lax.select(v <= 0, retry_key, normal_key))
+        x = draw_normal(normal_key, (), dtype)
+        root, x2, u = 1 + x * c, x * x, draw_unit(unit_key, (), dtype)
+        v = root * root * root
         misses_squeeze = u >= 1 - 0.0331 * (x2 * x2)
-        return key, v, misses_squeeze & (lax.log(u) >= x2 * 0.5 + d * (1 - v + lax.log(v)))
+        is_rejected = misses_squeeze & (lax.log(u) >= x2 * 0.5 + d * (1 - v + lax.log(v)))
+        return lax.select(v <= 0, key, next_key), retry_key, v, (v <= 0) | is_rejected
 
     key, boost_key = subkeys(key)
-    _, v, _ = lax.while_loop(lambda state: state[2], attempt, (key, one, True))
+    v = lax.while_loop(lambda state: state[3], attempt, (key, key, scalar(1, dtype), True))[2]
     u = draw_unit(boost_key, (), dtype)
     log_boost = jnp.where(is_direct | (u == 0), 0, lax.log1p(-u) / a)
     result = lax.log(d * v) + log_boost if log_space else d * v * lax.exp(log_boost)
