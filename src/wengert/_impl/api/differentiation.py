@@ -118,6 +118,7 @@ def jvp(
                 )
             )
     flat = _Flat(fun, tree, has_aux)
+    directions = [cast_like(t, x.aval.to_tangent_aval()) for x, t in zip(points, directions)]
     results, derivatives = jvp_flat(flat, points, directions)
     pair = (
         flat.out_tree.unflatten(results),
@@ -256,6 +257,17 @@ def check_reverse_outputs(name: str, values: Any, holomorphic: bool) -> None:
     check_dtypes(name, "outputs", values, "f", holomorphic, cure)
 
 
+def as_weak_as(arguments: Sequence[Any], gradients: Any) -> Any:
+    """`gradients`, weakly typed where their arguments are."""
+    avals = list(map(aval_of, tree_leaves(arguments)))
+    if not any(aval.weak_type for aval in avals):
+        return gradients
+    leaves, tree = tree_flatten(gradients)
+    return tree.unflatten(
+        [cast_like(x, a) if a.weak_type and a.kind in "fc" else x for x, a in zip(leaves, avals)]
+    )
+
+
 def value_and_grad(
     fun: Callable[..., Any],
     argnums: int | Sequence[int] = 0,
@@ -283,7 +295,7 @@ def value_and_grad(
                 )
             )
         check_reverse_outputs("grad", value, holomorphic)
-        gradients = pull_back(from_numpy(1, value.dtype, value.weak_type))
+        gradients = as_weak_as(chosen, pull_back(from_numpy(1, value.dtype, value.weak_type)))
         return (value, aux[0]) if has_aux else value, gradients if isinstance(
             argnums, Sequence
         ) else gradients[0]

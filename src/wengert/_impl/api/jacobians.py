@@ -10,6 +10,7 @@ import numpy as np
 
 from wengert._impl.api.arguments import as_indices, check_callable
 from wengert._impl.api.differentiation import (
+    as_weak_as,
     check_dtypes,
     check_reverse_inputs,
     check_reverse_outputs,
@@ -19,7 +20,7 @@ from wengert._impl.api.differentiation import (
 )
 from wengert._impl.api.vmap import vmap
 from wengert._impl.base.source import api_boundary, wraps
-from wengert._impl.base.tree import tree_flatten
+from wengert._impl.base.tree import tree_flatten, tree_map
 from wengert._impl.control.bodies import flatten_arrays
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.ops import shape
@@ -58,6 +59,13 @@ def _blocks(x: Any, axis: int, avals: Sequence[ShapedArray]) -> list[Any]:
     return pieces
 
 
+def _in_dtype_of(value: Any, columns: Any) -> Any:
+    """The columns of an integer output are zeros of its own dtype, not of float0."""
+    if value.aval.kind not in "biu":
+        return columns
+    return instantiate_zeros(Zero(value.aval.with_shape(columns.shape)))
+
+
 def _unwrap(per_argument: Sequence[Any], argnums: Any) -> Any:
     return tuple(per_argument) if isinstance(argnums, Sequence) else per_argument[0]
 
@@ -92,7 +100,7 @@ def jacfwd(
             *_unit_vectors(avals)
         )
         check_dtypes("jacfwd", "outputs", value, "biufck0", holomorphic, "")
-        outputs, out_tree = tree_flatten(columns)
+        outputs, out_tree = tree_flatten(tree_map(_in_dtype_of, value, columns))
         result = out_tree.unflatten(
             [_unwrap(in_tree.unflatten(_blocks(x, x.ndim - 1, avals)), argnums) for x in outputs]
         )
@@ -126,7 +134,7 @@ def jacrev(
         avals = [x.aval for x in leaves]
 
         def row(*cotangents: Any) -> Any:
-            return _unwrap(pull_back(out_tree.unflatten(cotangents)), argnums)
+            return _unwrap(as_weak_as(chosen, pull_back(out_tree.unflatten(cotangents))), argnums)
 
         rows, in_tree = tree_flatten(vmap(row, axis_size=_starts(avals)[-1])(*_unit_vectors(avals)))
         blocks = [_blocks(x, 0, avals) for x in rows]

@@ -145,6 +145,12 @@ class Jitted(KeepsTraces):
         else:
             paths[kinds] = None
 
+    def drop_fast_paths(self) -> None:
+        """Make the next call look its executable up again."""
+        self._fast_paths = ()
+        for paths in self._paths_by_signature.values():
+            paths.clear()
+
     def clear_cache(self) -> None:
         """Forget this function's traces and compiled code."""
         self._fast_paths = ()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from wengert._impl.api.cost import count_operations
 from wengert._impl.api.inspection import describe
+from wengert._impl.base.collector import rare_collections
 from wengert._impl.base.source import api_boundary, at_user_line
 from wengert._impl.base.tree import PyTreeDef, tree_flatten
 from wengert._impl.control.bodies import Body, cast_like
@@ -65,7 +66,8 @@ class Program(NamedTuple):
     def compile(self) -> Executable:
         note_compilation(self.body.jaxpr, f"jit({self.name})")
         taken = self.taken() if self.donated else []
-        return executable_for(self.body.jaxpr, tuple(i for i in self.donated if taken[i]))
+        with rare_collections():
+            return executable_for(self.body.jaxpr, tuple(i for i in self.donated if taken[i]))
 
 
 class _Stage:

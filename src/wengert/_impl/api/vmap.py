@@ -139,10 +139,11 @@ def vmap(
         given = None if axis_size is None else element_count(axis_size)
         size = mapped_size("vmap", lambda: argument_names(fun, tree), leaves, axes, given)
         declared = size if axis_size is None else axis_size
+        trace = BatchTrace(BatchAxis(axis_name, size, spmd_axis_name))
         get_index = lambda: trace.join(make_iota(declared), 0)
         with (
             named_axis(axis_name, size),
-            BatchTrace(BatchAxis(axis_name, size, spmd_axis_name)) as trace,
+            trace,
         ):
             elements = [to_elt(trace, get_index, x, axis) for x, axis in zip(leaves, axes)]
             args, kwargs = tree.unflatten(elements)

@@ -74,10 +74,10 @@ def function_name(function: Any) -> str:
     return name if isinstance(name, str) else type(function).__name__
 
 
-def copy_metadata(wrapper: _Function, function: Any) -> _Function:
+def copy_metadata(wrapper: Any, function: Any) -> Any:
     """Give `wrapper` the name and docstring of `function`, and its attributes if it is plain."""
     updated = ("__dict__",) if isinstance(function, FunctionType) else ()
-    return functools.update_wrapper(wrapper, function, updated=updated)  # type: ignore[return-value]
+    return functools.update_wrapper(wrapper, function, updated=updated)
 
 
 def wraps(function: Any) -> Callable[[_Function], _Function]:

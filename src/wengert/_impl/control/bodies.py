@@ -32,7 +32,7 @@ from wengert._impl.core.array import as_array, is_array_like
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.eager import may_compile, single_equation
 from wengert._impl.core.effects import NO_EFFECTS, Effects
-from wengert._impl.core.jaxpr import Jaxpr, Var
+from wengert._impl.core.jaxpr import Jaxpr, Var, jaxprs_in
 from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.core.staging import stage_closed, stage_open
 from wengert._impl.core.trace import state
@@ -188,7 +188,13 @@ def fixed_point(flags: Sequence[bool], step: Callable[[list[bool]], Sequence[boo
 
 def higher_order(name: str, shape_rule: Callable[..., Any], **rules: Any) -> Primitive:
     """A primitive whose parameters hold jaxprs, and whose effects are theirs."""
-    return builtin(name, shape_rule, multiple_results=True, effects_rule=_inner_effects, **rules)
+    return builtin(
+        name,
+        shape_rule,
+        multiple_results=True,
+        effects_rule=_inner_effects,
+        **rules,
+    )
 
 
 def check_call_operands(*avals: ShapedArray, **params: Any) -> None:
@@ -196,8 +202,7 @@ def check_call_operands(*avals: ShapedArray, **params: Any) -> None:
 
 
 def _inner_effects(*avals: ShapedArray, **params: Any) -> Effects:
-    values = [x for value in params.values() for x in (value if type(value) is tuple else (value,))]
-    return NO_EFFECTS.union(*(x.effects for x in values if isinstance(x, Jaxpr)))
+    return NO_EFFECTS.union(*(jaxpr.effects for jaxpr in jaxprs_in(params)))
 
 
 def compile_or(primitive: Primitive, key: str, interpret: Callable[..., Any]) -> Callable[..., Any]:

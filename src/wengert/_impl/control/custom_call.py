@@ -36,7 +36,7 @@ from wengert._impl.transforms.tangents import SymbolicZero, Zero
 Pair = tuple[list[Any], list[Any]]
 
 
-class CustomDerivativeError(Exception):
+class CustomDerivativeError(TypeError):
     """A function with a custom derivative was differentiated with respect to its closure."""
 
 
@@ -173,7 +173,7 @@ def _batched_rule(
         if any(position is not None and not flag for position, flag in zip(positions, wanted)):
             raise ValueError(
                 f"Under vmap, the rule of {rule.name} makes an output depend on the batch, "
-                "though the function itself does not."
+                "though the function itself does not. Map the arguments that the output comes from."
             )
         aligned = [
             place_batch(x, p, axis.size) if flag else x
@@ -185,13 +185,18 @@ def _batched_rule(
     return Rule(rule.name, apply)
 
 
-def custom_call_primitive(name: str) -> Primitive:
+def custom_call_primitive(name: str, mixes_tangents: bool) -> Primitive:
+    """`mixes_tangents` says whether each result's tangent always depends on all the operands."""
+
     def batch(axis: BatchAxis, args: Any, axes: Any, *, call_jaxpr: Jaxpr, rule: Rule) -> Any:
         batched = [False] * len(call_jaxpr.outvars)
         if any(position is not None for position in axes) or axis.is_used_by(call_jaxpr):
-            # The rule may make any tangent depend on the batch, and so its primal too.
-            inexact = [aval.kind in "fc" for aval in call_jaxpr.out_avals]
-            call_jaxpr, batched = batch_jaxpr(call_jaxpr, axis, axes, inexact)
+            # A tangent that has the batch needs a primal that has it, and the rule has not run yet.
+            # Where the function gives the batch to some results, trust it about the others.
+            forced = [aval.kind in "fc" for aval in call_jaxpr.out_avals]
+            if not mixes_tangents and any(where(batch_jaxpr(call_jaxpr, axis, axes)[1], forced)):
+                forced = batched
+            call_jaxpr, batched = batch_jaxpr(call_jaxpr, axis, axes, forced)
         # With a named axis, the rule alone may hold a collective.
         if axis.name is not None or any(position is not None for position in axes):
             rule = _batched_rule(rule, axis, axes, batched)

@@ -32,7 +32,7 @@ from wengert._impl.transforms.tangents import (
 
 _Result = TypeVar("_Result")
 
-custom_jvp_call_p = custom_call_primitive("custom_jvp_call")
+custom_jvp_call_p = custom_call_primitive("custom_jvp_call", mixes_tangents=False)
 
 
 def present_tangent(tangent: Any, symbolic_zeros: bool) -> Any:

@@ -36,7 +36,7 @@ from wengert._impl.transforms.tangents import Zero
 
 _Result = TypeVar("_Result")
 
-custom_vjp_call_p = custom_call_primitive("custom_vjp_call")
+custom_vjp_call_p = custom_call_primitive("custom_vjp_call", mixes_tangents=True)
 
 
 @dataclass
@@ -73,7 +73,7 @@ class _Call(CustomCall):
         def pull_back(kept: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
             zeros = [Zero(aval.to_tangent_aval()) for aval in where_not(self.out_avals, inexact)]
             pulled = self._backward(
-                trees[0].unflatten(kept), merge(inexact, cotangents, zeros), in_avals, nonzero
+                trees[0].unflatten(kept), merge(inexact, cotangents, zeros), in_avals
             )
             return where(pulled, nonzero)
 
@@ -111,7 +111,6 @@ class _Call(CustomCall):
         residuals: Any,
         cotangents: Sequence[Any],
         avals: Sequence[ShapedArray],
-        wanted: Sequence[bool],
     ) -> list[Any]:
         assert self.out_tree is not None
         given = self.out_tree.unflatten(
@@ -133,7 +132,7 @@ class _Call(CustomCall):
             )
         pulled = list(map(as_tangent, leaves, avals))
         for i, (x, aval) in enumerate(zip(pulled, avals)):
-            if type(x) is Zero or not wanted[i]:
+            if type(x) is Zero:
                 continue
             if x.shape != aval.shape:
                 raise ValueError(

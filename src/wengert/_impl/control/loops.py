@@ -86,7 +86,7 @@ def _scan_length(xs: Sequence[Any], length: Any) -> int:
         raise ValueError(at_user_line("scan got a value with no leading axis to scan over."))
     sizes = [x.shape[0] for x in xs]
     if length is not None:
-        length = concrete_or_error(operator.index, length, "The `length` of a scan is static.")
+        length = concrete_or_error(int, length, "The `length` of a scan is static.")
         if length < 0 or any(size != length for size in sizes):
             raise ValueError(
                 at_user_line(
@@ -117,8 +117,13 @@ def _scan_in_python(f: Any, carry: Any, xs: Sequence[Any], xs_tree: PyTreeDef, s
     ys = {}
     for i in steps:
         carry, ys[i] = f(carry, xs_tree.unflatten([row(x, i) for x in xs]))
-    stack = lambda *rows: slicing.concatenate([place_batch(y, None, 1) for y in rows], 0)
-    return carry, tree_map(stack, *(ys[i] for i in sorted(ys)))
+    return carry, tree_map(_stack, *(ys[i] for i in sorted(ys)))
+
+
+def _stack(*rows: Any) -> Any:
+    arrays = list(map(as_array, rows))
+    common = shaped((), *promote(*{(x.dtype, x.weak_type) for x in arrays}))
+    return shape.stack([cast_like(x, common) for x in arrays])
 
 
 def _scan(
@@ -149,7 +154,7 @@ def _scan(
         num_consts=len(body.consts),
         num_carry=len(carry),
     )
-    return tuple(body.out_tree.unflatten(results))
+    return body.out_tree.unflatten(results)
 
 
 @api_boundary

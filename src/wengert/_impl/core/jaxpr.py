@@ -71,10 +71,7 @@ class Equation:
         return Equation(**{name: getattr(self, name) for name in self.__slots__} | changes)
 
     def inner_jaxprs(self) -> Iterator[Jaxpr]:
-        for value in self.params.values():
-            for item in value if type(value) is tuple else (value,):
-                if isinstance(item, Jaxpr | ClosedJaxpr):
-                    yield item.jaxpr
+        return jaxprs_in(self.params)
 
     def __repr__(self) -> str:
         return format_eqn(self)
@@ -89,7 +86,10 @@ class Jaxpr:
         invars: Sequence[Var],
         outvars: Sequence[Any],
         eqns: Sequence[Equation],
+        effects: Any = None,  # these two are hints: the equations determine the effects
+        debug_info: Any = None,
     ) -> None:
+        self.debug_info = debug_info
         self.constvars, self.invars = list(constvars), list(invars)
         self.outvars, self.eqns = list(outvars), list(eqns)
         self._memo: dict[Hashable, Any] = {}
@@ -172,6 +172,13 @@ class ClosedJaxpr:
         return format_jaxpr(self.jaxpr, source_info)
 
     __repr__ = pretty_print
+
+
+def jaxprs_in(params: dict[str, Any]) -> Iterator[Jaxpr]:
+    for value in params.values():
+        for item in value if type(value) is tuple else (value,):
+            if isinstance(item, Jaxpr | ClosedJaxpr):
+                yield item.jaxpr
 
 
 def close_over(jaxpr: Jaxpr, consts: Sequence[Any]) -> ClosedJaxpr:

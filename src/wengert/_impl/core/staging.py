@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wengert._impl.base import config
+from wengert._impl.base.collector import rare_collections
 from wengert._impl.base.lists import where
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import ConcreteArray, as_array
@@ -162,7 +163,7 @@ def stage(
     trace = StagingTrace(description)
     trace.input_names = input_names
     try:
-        with trace:
+        with rare_collections(), trace:
             staged = trace.finish(function(*map(trace.new_input, avals)))
     finally:
         state.scope, state.source = outer_scope, outer_source

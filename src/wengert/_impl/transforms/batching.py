@@ -79,6 +79,18 @@ class BatchTrace(Trace):
             return list(map(self.join, result, axis))
         return self.join(result, axis)
 
+    def process_custom_call(self, call: Any, args: Sequence[Any]) -> list[Any]:
+        # Nothing can differentiate a constant, so the function may run as plain Python.
+        if all(map(_is_constant, args)):
+            return call.function(*args)
+        return call.bind_staged(args)
+
+
+def _is_constant(x: Any) -> bool:
+    while type(x) is BatchTracer:
+        x = x.val
+    return not isinstance(x, Tracer)
+
 
 def batch_flat(
     function: Callable[..., Sequence[Any]],

@@ -207,4 +207,5 @@ def split_jaxpr(
         return Split(prune(known_jaxpr)[0], *parts)
 
     forced = tuple(instantiate) if instantiate and any(instantiate) else None
-    return jaxpr.memoize(("split", tuple(unknown), forced, policy, interpreter), derive)
+    key: Any = ("split", tuple(unknown), forced, policy, interpreter)
+    return jaxpr.memoize(key, derive)
