@@ -145,3 +145,10 @@ def test_clip_takes_its_older_keywords():
     assert_array_equal(jnp.clip(a=jnp.arange(5), a_min=1, a_max=3), [1, 1, 2, 3, 3])
     with pytest.raises(TypeError, match="both"):
         jnp.clip(1, min=0, a_min=0)
+
+
+@pytest.mark.parametrize("name", ["remainder", "floor_divide", "power", "ldexp", "logaddexp"])
+def test_large_eager_composites(name):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(-5, 6, (600, 500), np.int32), rng.integers(1, 9, 500, np.int32)
+    assert_allclose(getattr(jnp, name)(x, y), getattr(np, name)(x, y), rtol=1e-6)

@@ -149,3 +149,11 @@ def test_ravel_pytree_restores_shapes_and_dtypes():
         unravel(jnp.ones(3, int))
     with pytest.raises(ValueError, match="3 elements"):
         unravel(jnp.ones(4))
+
+
+def test_superseded_names():
+    x = jnp.array([[2.5, -1.5], [1.0, 4.0]])
+    assert jnp.product(jnp.reshape(x, newshape=4)) == -15
+    assert_array_equal(jnp.fix(jnp.msort(x)), [[1, -1], [2, 4]])
+    assert_array_equal(jnp.in1d(x, jnp.array([1.0])), [False, False, True, False])
+    assert "product" not in dir(jnp)

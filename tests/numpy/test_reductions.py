@@ -95,3 +95,8 @@ def test_ignored_nans_do_not_reach_gradients(name):
 def test_bad_arguments(call, error, text):
     with pytest.raises(error, match=text):
         call(jnp.ones((2, 3)))
+
+
+def test_large_eager_variance():
+    x = np.random.default_rng(0).normal(100, 1, (600, 500)).astype(np.float32)
+    assert_allclose(jnp.var(x, 0, ddof=1), x.var(0, np.float64, ddof=1), rtol=1e-4)

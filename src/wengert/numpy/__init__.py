@@ -349,6 +349,7 @@ from wengert.numpy._statistics import (
     nansum,
     nanvar,
 )
+from wengert.numpy._superseded import SUPERSEDED as _SUPERSEDED
 from wengert.numpy._taking import (
     choose,
     compress,
@@ -408,6 +409,8 @@ def __getattr__(name: str) -> _Any:
         return _importlib.import_module(f"{__name__}.{name}")
     if name in _NARROW_TYPES:
         return globals().setdefault(name, _scalar_type(name))
+    if name in _SUPERSEDED:
+        return _SUPERSEDED[name]
     if name == "__all__":
         return [public for public in __dir__() if not public.startswith("_")]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -96,15 +96,18 @@ def _resolve_unknown(x: Any, sizes: Shape) -> Shape:
 
 def reshape(
     a: ArrayLike,
-    shape: Any,
+    shape: Any = None,
     order: str = "C",
     *,
     copy: bool | None = None,
     out_sharding: Any = None,
+    newshape: Any = None,
 ) -> NDArray:
-    """The same elements in another shape, one of whose sizes may be -1."""
+    """The same elements in another shape, with one size -1 at most. `newshape` is an older name."""
     a = ensure_array("reshape", a)
-    sizes = _resolve_unknown(a, as_shape(shape))
+    if (shape is None) == (newshape is None):
+        raise TypeError("reshape needs exactly one shape.")
+    sizes = _resolve_unknown(a, as_shape(newshape if shape is None else shape))
     if order == "C":
         result = with_shape(a, sizes)
     elif order == "F":
