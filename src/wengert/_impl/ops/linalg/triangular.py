@@ -229,36 +229,55 @@ def _cholesky_numpy(a: np.ndarray) -> np.ndarray:
     return for_each_matrix(factor, a)
 
 
-def _factor_tangent(factor: Any, a_dot: Any) -> Any:
-    """Murray, "Differentiation of the Cholesky decomposition" (2016)."""
+def _inverse_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    inverse = _lower_inverse_p.bind(*primals)
+    return inverse, matmul(-inverse, matmul(tril(tangents[0]), inverse))
+
+
+# The operand's upper triangle must hold zeros.
+_lower_inverse_p = matrix_primitive(
+    "lower_inverse",
+    (2,),
+    lambda a: (a.shape, a.dtype),
+    lambda a: lapack("trtri", a.shape[:-2], "U", "N", a.shape[-1], InOut(a), a.shape[-1], INFO)[0],
+    jvp=_inverse_jvp,
+)
+
+
+def _from_whitened(factor: Any, whitened: Any) -> Any:
+    """The change of `factor`, given that of its product between two inverses of `factor`."""
+    offset = offsets(factor.shape)
+    return matmul(factor, where(offset < 0, whitened, where(offset == 0, whitened * 0.5, 0)))
+
+
+def _blocked_tangent(factor: Any, a_dot: Any) -> Any:
+    """A few columns at a time: a fifth of the arithmetic, and all of it in matrix products."""
     n = factor.shape[-1]
-    if n < 2 * _TANGENT_BLOCK:
-        whitened = triangular_solve(
-            factor, _over_adjoint(a_dot, factor), left_side=True, lower=True
-        )
-        offset = offsets(factor.shape)
-        return matmul(factor, where(offset < 0, whitened, where(offset == 0, whitened * 0.5, 0)))
-    # By halves, which leaves out most of the products of zeros.
-    first, second = slice(n // 2), slice(n // 2, None)
-    top, below = block(factor, first, first), block(factor, second, first)
-    top_dot = _factor_tangent(top, block(a_dot, first, first))
-    below_dot = _over_adjoint(
-        block(a_dot, second, first) - matmul(below, conj(top_dot), transpose_y=True), top
-    )
-    update = matmul(below_dot, conj(below), transpose_y=True)
-    rest_dot = _factor_tangent(
-        block(factor, second, second), block(a_dot, second, second) - update - adjoint(update)
-    )
-    return join([padded(top_dot, (0, n - n // 2)), join([below_dot, rest_dot], -1)], -2)
-
-
-def _over_adjoint(x: Any, factor: Any) -> Any:
-    return triangular_solve(factor, x, lower=True, transpose_a=True, conjugate_a=True)
+    width, columns = -(-n // min(n // _TANGENT_BLOCK, 4)), []
+    first, rest = slice(width), slice(width, None)
+    for start in range(0, n, width):
+        own, later = slice(start, start + width), slice(start + width, n)
+        top, below = block(factor, own, own), block(factor, later, own)
+        inverse = _lower_inverse_p.bind(top)
+        whiten = lambda x, inverse=inverse: matmul(x, conj(inverse), transpose_y=True)
+        parts = [_from_whitened(top, matmul(inverse, whiten(block(a_dot, first, first))))]
+        if below.shape[-2]:
+            moved = matmul(below, conj(parts[0]), transpose_y=True)
+            parts.append(whiten(block(a_dot, rest, first) - moved))
+            update = matmul(parts[1], conj(below), transpose_y=True)
+            a_dot = block(a_dot, rest, rest) - update - adjoint(update)
+        columns.append(padded(join(parts, -2), (start, 0), (0, 0)))
+    return join(columns, -1)
 
 
 def _cholesky_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+    # Murray, "Differentiation of the Cholesky decomposition" (2016). The change must be Hermitian.
     factor = cholesky_p.bind(*primals)
-    return factor, _factor_tangent(factor, *tangents)
+    if factor.shape[-1] >= 2 * _TANGENT_BLOCK:
+        return factor, _blocked_tangent(factor, *tangents)
+    half_way = triangular_solve(factor, tangents[0], lower=True, transpose_a=True, conjugate_a=True)
+    whitened = triangular_solve(factor, half_way, left_side=True, lower=True)
+    return factor, _from_whitened(factor, whitened)
 
 
 cholesky_p = matrix_primitive(
