@@ -23,7 +23,7 @@ def shown(x):
         (jax.vmap(shown), "1 -2 3"),
         (jax.vmap(jax.grad(shown)), "1 -2 3"),
         (jax.grad(lambda xs: lax.map(shown, xs).sum()), "1 -2 3"),
-        (lambda xs: jax.grad(jax.checkpoint(shown))(xs[0]), "1"),
+        (lambda xs: jax.grad(jax.checkpoint(shown))(xs[0]), "1 1"),
         (lambda xs: jax.jvp(shown, (xs[1],), (xs[0],)), "-2"),
         (jax.vmap(lambda x: lax.cond(x > 0, shown, jnp.cos, x)), "1 3"),
         (

@@ -131,3 +131,12 @@ def test_monitoring():
     monitoring.unregister_event_duration_listener(listener)
     monitoring.record_event_duration_secs("save", 2.5)
     assert seen == [(("save", 1.5), {"step": 3})]
+
+
+def test_an_interpreter_can_replay_or_inline_a_custom_call():
+    doubled = jax.custom_jvp(lambda x: 2 * x)
+    doubled.defjvps(lambda tangent, result, x: 7 * tangent)
+    (eqn,) = jax.make_jaxpr(doubled)(1.0).eqns
+    params = eqn.primitive.get_bind_params(eqn.params)
+    assert jax.grad(lambda x: eqn.primitive.bind(x, **params)[0])(1.0) == 7
+    assert jax.grad(lambda x: params["subfuns"][0].call_wrapped(x)[0])(1.0) == 2

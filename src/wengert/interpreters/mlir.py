@@ -15,6 +15,7 @@ from wengert._impl.control.callbacks import flatten_call, io_callback_p, pure_ca
 from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.primitive import Primitive, Rule
+from wengert._impl.core.typecheck import check_same_types
 
 __all__ = [
     "LoweringRuleContext",
@@ -80,6 +81,8 @@ def register_lowering(
     def decomposition(*args: Any, **params: Any) -> Any:
         ctx = LoweringRuleContext(prim, [x.aval for x in args], params)
         results = list(map(as_array, rule(ctx, *args, **params)))
+        given = [x.aval for x in results]
+        check_same_types(f"The results of the lowering of '{prim}'", given, ctx.avals_out)
         return results if prim.multiple_results else results[0]
 
     prim.decomposition = decomposition

@@ -28,8 +28,8 @@ class CallPrimitive(Primitive):
     def bind(self, *args: Any, call_jaxpr: Any = None, subfuns: Any = (), **labels: Any) -> Any:
         if call_jaxpr is not None:
             return jaxpr_as_fun(call_jaxpr)(*args)
-        fun, *operands = (*subfuns, *args)
-        return fun.call_wrapped(*operands)
+        operands = [*subfuns, *args]
+        return operands[0].call_wrapped(*operands[1:])
 
 
 call_p, closed_call_p = CallPrimitive("call"), CallPrimitive("closed_call")

@@ -112,11 +112,9 @@ def _in_turn(
 
     def looped(*values: np.ndarray) -> list[np.ndarray]:
         stacks = [np.empty(aval.shape, dtypes.storage_dtype(aval.dtype)) for aval in stacked]
+        rows = [x if axis is None else np.moveaxis(x, axis, 0) for x, axis in zip(values, axes)]
         for i in range(size):
-            elements = [
-                x if axis is None else x[(*[slice(None)] * axis, i, ...)]
-                for x, axis in zip(values, axes)
-            ]
+            elements = [x if axis is None else x[i, ...] for x, axis in zip(rows, axes)]
             for stack, result in zip(stacks, one.evaluate(elements, result_avals)):
                 stack[i] = result
         return stacks
@@ -211,6 +209,7 @@ io_callback_p = _callback_primitive(
 debug_callback_p: Primitive = _callback_primitive(
     "debug_callback",
     True,
+    is_repeatable=True,
     jvp=lambda primals, tangents, **params: (debug_callback_p.bind(*primals, **params), []),
     batch=lambda args, axes, **params: _in_turn(debug_callback_p, args, axes, **params),
 )

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from wengert._impl.base.lists import merge, split_list, where, where_not
@@ -215,6 +216,14 @@ def custom_call_primitive(name: str, mixes_tangents: bool) -> Primitive:
         axis_batch=batch,
         jvp=lambda primals, tangents, *, call_jaxpr, rule: rule.apply(primals, tangents),
         partial_eval=lambda trace, args, **params: inline(*args, **params),
+    )
+    # An interpreter that wants to inline the call finds the function among the bind parameters.
+    vars(primitive).update(
+        get_bind_params=lambda params: {
+            **params,
+            "subfuns": (SimpleNamespace(call_wrapped=params["call_jaxpr"]),),
+        },
+        bind=lambda *args, subfuns=(), **params: Primitive.bind(primitive, *args, **params),
     )
     return primitive
 
