@@ -23,7 +23,7 @@ from wengert._impl.runtime import disk_cache, threads
 _CODEGEN_VERSION = 1
 # A JIT keeps 9 KB for each library that it has unloaded, until it is itself closed.
 _LIBRARIES_PER_JIT = 64
-_SOURCE_ROOT = os.path.dirname(os.path.dirname(__file__))
+_SOURCE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 # Sources changed since a little before this import may not be the ones that are running.
 _SOURCES_SETTLED_BY = time.time() - 2
 
@@ -75,7 +75,7 @@ def available() -> bool:
 
 def load(module: Module) -> Library:
     """Compile `module`, or find its code in the disk cache, and link it."""
-    return link(_cached_object(module), module.exports, module.dependencies)
+    return link(cached_object(module), module.exports, module.dependencies)
 
 
 def compile_object(module: Module, target: Target | None = None) -> bytes:
@@ -110,11 +110,11 @@ def _resolve(dependency: Routine | Import) -> int:
 def _build_routine(routine: Routine) -> Library:
     module = Module()
     routine.build(module)
-    object_code = _cached_object(module)
+    object_code = cached_object(module)
     library = link(object_code, module.exports, module.dependencies)
     # The fingerprint says nothing of a routine that is written outside the package.
     author = getattr(routine.build, "func", routine.build).__module__
-    key = _routine_key(routine.name)
+    key = key_with_sources(f"routine {routine.name}")
     if key is not None and author.startswith("wengert."):
         disk_cache.put(key, marshal.dumps((object_code, module.exports, list(module.dependencies))))
     return _routines.setdefault(routine.name, library)
@@ -124,26 +124,37 @@ def _stored_routine(name: str) -> Library | None:
     """The routine `name`, if it and all that it needs can be had without building their IR."""
     if name in _routines:
         return _routines[name]
-    key = _routine_key(name)
+    key = key_with_sources(f"routine {name}")
     stored = None if key is None else disk_cache.get(key)
     if stored is None:
         return None
-    object_code, exports, needs = marshal.loads(stored)
-    addresses, imports = {}, []
+    library = link_stored(*marshal.loads(stored))
+    return library and _routines.setdefault(name, library)
+
+
+def link_stored(
+    object_code: bytes,
+    exports: Iterable[str],
+    needs: Iterable[str],
+    imports: Mapping[str, Import] | None = None,
+) -> Library | None:
+    """Load code that knows what it needs by name alone, or give None if something is not at hand."""
+    addresses, used = {}, []
     for need in needs:
-        if known := Import.by_name.get(need):
+        if known := (imports or {}).get(need) or Import.by_name.get(need):
             addresses[need] = known.locate()
-            imports.append(known)
+            used.append(known)
         elif library := _stored_routine(need):
             addresses[need] = library.address(need)
         else:
             return None
-    return _routines.setdefault(name, _link(object_code, exports, addresses, imports))
+    return _link(object_code, exports, addresses, used)
 
 
-def _routine_key(name: str) -> str | None:
+def key_with_sources(description: str) -> str | None:
+    """A cache key for code that this package's sources determine, or None if those are in flux."""
     fingerprint = _source_fingerprint()
-    return fingerprint and f"{_environment()}\nroutine {name} {fingerprint}"
+    return fingerprint and f"{_environment()}\n{description} {fingerprint}"
 
 
 @cache
@@ -175,7 +186,8 @@ def _environment() -> str:
     return repr((host_target(), versions))
 
 
-def _cached_object(module: Module) -> bytes:
+def cached_object(module: Module) -> bytes:
+    """`compile_object`, through the disk cache."""
     text = str(module)
     key = f"{_environment()}\nmodule {module.optimize} {text}"
     object_code = disk_cache.get(key)

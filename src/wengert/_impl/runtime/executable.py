@@ -135,7 +135,7 @@ class Executable:
         return self._native
 
     def loop_ir(self) -> str:
-        return self._inspected().loop_ir()
+        return self._inspected().compile().loop_ir()
 
     def llvm_ir(self) -> str:
         return str(self._inspected().compile().emitted.module)
@@ -149,7 +149,7 @@ class Executable:
 
     @property
     def kernel_count(self) -> int:
-        return self._inspected().kernel_count()
+        return self._inspected().compile().kernel_count()
 
 
 def executable_for(jaxpr: Jaxpr, donated: tuple[int, ...] = ()) -> Executable:

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from wengert._impl.base import config
 from wengert._impl.base.dtypes import storage_dtype
 from wengert._impl.base.source import Source
-from wengert._impl.compiler.foreign import raise_pending_error
-from wengert._impl.compiler.llvm.program import ENTRY
-from wengert._impl.compiler.loop_ir import program as ir
-from wengert._impl.compiler.loop_ir.printing import format_program
-from wengert._impl.compiler.pipeline import Compilation, compile_jaxpr
+from wengert._impl.compiler.routines.host import HostImport, raise_pending_error
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import shaped
 from wengert._impl.core.jaxpr import Jaxpr
-from wengert._impl.runtime import engine
+from wengert._impl.runtime import engine, program_cache
+from wengert._impl.runtime.fingerprint import fingerprint
 from wengert._impl.runtime.native_call import make_call
+from wengert._impl.runtime.program_cache import Code
 
-_BRIEF_WORK = 1 << 16  # a program that does less keeps the GIL, which is quicker than releasing it
+if TYPE_CHECKING:
+    from wengert._impl.compiler.pipeline import Compilation
 
 
 class KernelTime(NamedTuple):
@@ -30,50 +31,52 @@ class KernelTime(NamedTuple):
     duration_ns: int
 
 
-def _is_brief(body: ir.Block) -> bool:
-    work = 0
-    for step in body.all_steps():
-        if isinstance(step, ir.Scan | ir.While | ir.NativeCall):
-            return False
-        work += sum(member.work for member in step.members) if isinstance(step, ir.Group) else 1
-    return work < _BRIEF_WORK
-
-
-def _describe(step: Any) -> tuple[str, Source]:
-    if isinstance(step, ir.Group):
-        return "+".join(type(member).__name__.lower() for member in step.members), step.members[
-            0
-        ].source
-    if isinstance(step, ir.NativeCall):
-        return "call", step.eqn.source_info
-    return type(step).__name__.lower(), getattr(step, "source", Source(None, 0, ()))
-
-
 class NativeProgram:
-    """`call(*arrays)` gives the outputs that don't take an input's memory, or None on a mismatch."""
+    """`call(*arrays)` gives the outputs that take no input's memory, or None on a mismatch."""
 
     def __init__(self, jaxpr: Jaxpr, reused: dict[int, int], timed: bool = False) -> None:
         self._jaxpr, self._reused, self._is_timed = jaxpr, reused, timed
-        program, plan, emitted = self.compile()
-        self.arena_bytes, self._timed_steps = plan.arena_bytes, list(map(_describe, emitted.timed))
+        self._timed_steps: list[tuple[str, Source]] = []
+        found = None if timed or config.enable_checks.value else fingerprint(jaxpr)
+        key = found and f"{found.digest} {reused} {config.enable_x64.value}"
+        large = found.constants if found else []
+        code = (key and program_cache.find(key)) or self._build(key, large)
         avals = [aval for i, aval in enumerate(jaxpr.out_avals) if i not in reused]
-        avals += [shaped((len(emitted.timed), 2, 2), np.dtype(np.int64))] * timed
-        library = engine.load(emitted.module)
+        avals += [shaped((len(self._timed_steps), 2, 2), np.dtype(np.int64))] * timed
+        self.arena_bytes = code.arena_bytes
         self.call = make_call(
-            library.address(ENTRY),
+            code.library.address(code.entry),
             jaxpr.in_avals,
             [(x, x.shape, storage_dtype(x.dtype)) for x in avals],
-            [buffer.value for buffer in emitted.constants],
-            plan.arena_bytes,
+            [large[x] if isinstance(x, int) else x for x in code.constants],
+            code.arena_bytes,
             ConcreteArray,
-            release_gil=not _is_brief(program.body),
+            release_gil=not code.is_brief,
             on_error=lambda status: raise_pending_error(),
-            keep_alive=library,
+            keep_alive=code.library,
         )
 
     def compile(self) -> Compilation:
         """Run the compiler. What it makes is large, so it is not kept."""
-        return compile_jaxpr(self._jaxpr, self._reused, self._is_timed)
+        # A program that is found in the cache doesn't wait for the compiler to be imported.
+        pipeline = importlib.import_module("wengert._impl.compiler.pipeline")
+        return pipeline.compile_jaxpr(self._jaxpr, self._reused, self._is_timed)
+
+    def _build(self, key: str | None, large: Sequence[np.ndarray]) -> Code:
+        compilation = self.compile()
+        module, self._timed_steps = compilation.emitted.module, compilation.timed_steps()
+        positions = {id(data): i for i, data in enumerate(large)}
+        constants = [positions.get(id(x.value), x.value) for x in compilation.emitted.constants]
+        # A callback's symbol means something to one module alone.
+        if any(isinstance(x, HostImport) for x in module.dependencies.values()):
+            key = None
+        object_code = engine.cached_object(module) if key is None else engine.compile_object(module)
+        library = engine.link(object_code, module.exports, module.dependencies)
+        arena_bytes = compilation.plan.arena_bytes
+        code = Code(library, module.exports[0], constants, arena_bytes, compilation.is_brief())
+        if key is not None:
+            program_cache.add(key, code, object_code, list(module.dependencies))
+        return code
 
     def call_and_report(
         self, args: Sequence[Any], listeners: Sequence[Callable[..., None]]
@@ -83,18 +86,8 @@ class NativeProgram:
         if not self._is_timed:
             return results
         times = (results[-1].storage @ [1_000_000_000, 1]).tolist()
+        steps = zip(self._timed_steps, times)
+        kernels = [KernelTime(*step, start, end - start) for step, (start, end) in steps]
         for listener in listeners:
-            listener(
-                [
-                    KernelTime(*step, start, end - start)
-                    for step, (start, end) in zip(self._timed_steps, times)
-                ]
-            )
+            listener(kernels)
         return results[:-1]
-
-    def loop_ir(self) -> str:
-        return format_program(self.compile().program)
-
-    def kernel_count(self) -> int:
-        steps = self.compile().program.body.all_steps()
-        return sum(len(step.members) for step in steps if isinstance(step, ir.Group))

@@ -6,6 +6,8 @@ from bisect import bisect_left, bisect_right
 
 from wengert._impl.compiler.loop_ir.program import Block, Buffer, Copy, Kernel, Step
 
+_WRITE_ONLY = ("output", "slice")
+
 
 def remove_dead_steps(block: Block) -> None:
     unread, kept = set(block.temporaries), []
@@ -76,3 +78,15 @@ def remove_copies(block: Block, owned: set[Buffer]) -> None:
         kept.append(step)
     block.steps = kept
     block.temporaries = [buffer for buffer in block.temporaries if buffer in used]
+
+
+def write_results_early(block: Block) -> None:
+    """Store each small result as soon as it is made, which frees its registers."""
+    places: dict[Step, float] = {}
+    made: dict[Buffer, int] = {}
+    for position, step in enumerate(block.steps):
+        places[step] = position
+        if isinstance(step, Copy) and step.target.is_small and step.target.kind in _WRITE_ONLY:
+            places[step] = made.get(step.source, -1) + 0.5
+        made.update((access.buffer, position) for access in step.accesses if access.writes)
+    block.steps.sort(key=places.__getitem__)

@@ -11,7 +11,7 @@ from wengert._impl.base.dtypes import storage_dtype
 from wengert._impl.base.lists import split_list
 from wengert._impl.compiler import primitives
 from wengert._impl.compiler.fusion import lazy, reductions, updates
-from wengert._impl.compiler.fusion.copies import remove_copies, remove_dead_steps
+from wengert._impl.compiler.fusion.copies import remove_copies, remove_dead_steps, write_results_early
 from wengert._impl.compiler.fusion.lazy import Lazy
 from wengert._impl.compiler.fusion.storing import BlockBuilder, constant_array
 from wengert._impl.compiler.llvm.elementwise import register_type
@@ -307,6 +307,7 @@ def lower_block(
     ]
     remove_dead_steps(lowering.block)
     remove_copies(lowering.block, {target for target, _ in changed} & set(owned))
+    write_results_early(lowering.block)
     return lowering.block
 
 

@@ -77,7 +77,7 @@ class Block:
     def outside_accesses(self) -> list[Access]:
         own = set(self.temporaries)
         found = {
-            (a.buffer, a.writes): None
+            (a.buffer.home, a.writes): None
             for step in self.steps
             for a in step.accesses
             if a.buffer.home not in own

@@ -10,7 +10,7 @@ from collections import Counter
 from typing import Any
 
 from wengert._impl.compiler.primitives import multiply_add_p
-from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
+from wengert._impl.core.jaxpr import Equation, Jaxpr, Literal, Var
 from wengert._impl.ops.elementwise import neg_p
 
 
@@ -26,9 +26,12 @@ def _multiply_add(eqn: Equation, product: Equation, side: int) -> list[Equation]
     negated = []
     if eqn.primitive.name == "sub":
         position = 2 if side == 0 else min((0, 1), key=lambda i: operands[i].aval.size)
-        negative = Var(operands[position].aval)
-        negated = [eqn.replace(primitive=neg_p, invars=[operands[position]], outvars=[negative])]
-        operands[position] = negative
+        x = operands[position]
+        if type(x) is Literal:
+            operands[position] = Literal(-x.array.storage, x.aval)
+        else:
+            operands[position] = Var(x.aval)
+            negated = [eqn.replace(primitive=neg_p, invars=[x], outvars=[operands[position]])]
     return [*negated, eqn.replace(primitive=multiply_add_p, invars=operands)]
 
 

@@ -80,7 +80,7 @@ class SimplifyTrace(StagingTrace):
         if not result.nbytes:
             return ConcreteArray(result, np.zeros(result.shape, dtypes.storage_dtype(result.dtype)))
         if result.size <= register_limit() and primitive.numpy_rule is not None:
-            if all(type(x) is ConcreteArray for x in args):
+            if all(type(x) is ConcreteArray and x.size <= register_limit() for x in args):
                 with use_trace(REFERENCE):
                     return REFERENCE.process_primitive(primitive, args, params)
         key = (primitive, *map(_identity, args), *params.items())

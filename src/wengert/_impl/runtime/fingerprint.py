@@ -1,0 +1,103 @@
+"""A digest of all that the native code of a jaxpr depends on."""
+
+from __future__ import annotations
+
+import enum
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wengert._impl.base.dtypes import ExtendedDType
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.jaxpr import Jaxpr, Var
+from wengert._impl.core.staging import Constant
+
+# The compiler looks at the values of no real constant that is larger than this.
+LARGEST_FOLDED = 64
+_PLAIN = (int, bool, float, complex, str, type(None))
+# Parameters that only transformations and people read.
+_IGNORED = {
+    "jit": "name",
+    "checkpoint": "policy",
+    "custom_jvp_call": "rule",
+    "custom_vjp_call": "rule",
+}
+
+
+class Fingerprint(NamedTuple):
+    digest: str
+    constants: list[np.ndarray]  # the large ones, which the code may be run with others in place of
+
+
+class _Opaque(Exception):
+    """The program holds a Python object, or a user's primitive, whose meaning can't be told."""
+
+
+class _Describer:
+    def __init__(self) -> None:
+        self.constants: list[np.ndarray] = []
+        self._positions: dict[int, int] = {}
+        self._digests: dict[Jaxpr, str] = {}
+        self._avals: dict[ShapedArray, str] = {}
+
+    def aval(self, aval: ShapedArray) -> str:
+        if aval not in self._avals:
+            self._avals[aval] = f"{aval}{aval.dtype.itemsize}"
+        return self._avals[aval]
+
+    def constant(self, array: Any) -> str:
+        data = array.storage
+        if data.size <= LARGEST_FOLDED or array.aval.kind == "c":
+            return f"{self.aval(array.aval)}={data.tobytes().hex()}"
+        if id(data) not in self._positions:
+            self._positions[id(data)] = len(self.constants)
+            self.constants.append(data)
+        return f"{self.aval(array.aval)}#{self._positions[id(data)]}"
+
+    def parameter(self, value: Any) -> str:
+        if type(value) in _PLAIN or isinstance(value, np.dtype | enum.Enum):
+            return repr(value)
+        if isinstance(value, tuple):
+            return f"({','.join(map(self.parameter, value))})"
+        if type(value) is Jaxpr:
+            return self.jaxpr(value)
+        if type(value) is Constant:
+            return self.constant(value.array)
+        if type(value) is ShapedArray:
+            return self.aval(value)
+        if isinstance(value, ExtendedDType):
+            return f"{value.name}{value.itemsize}"
+        raise _Opaque
+
+    def jaxpr(self, jaxpr: Jaxpr) -> str:
+        if jaxpr in self._digests:
+            return self._digests[jaxpr]
+        numbers = {var: str(i) for i, var in enumerate(jaxpr.invars)}
+
+        def atoms(items: Any) -> list[str]:
+            return [numbers[x] if type(x) is Var else self.constant(x.array) for x in items]
+
+        words = list(map(self.aval, jaxpr.in_avals))
+        for eqn in jaxpr.eqns:
+            if not eqn.primitive.is_builtin:
+                raise _Opaque
+            name = eqn.primitive.name
+            words += [";", name, *atoms(eqn.invars)]
+            for key, value in eqn.params.items():
+                if key != _IGNORED.get(name):
+                    words += [key, self.parameter(value)]
+            for var in eqn.outvars:
+                numbers[var] = str(len(numbers))
+        text = " ".join([*words, "->", *atoms(jaxpr.outvars)])
+        self._digests[jaxpr] = sha256(text.encode()).hexdigest()
+        return self._digests[jaxpr]
+
+
+def fingerprint(jaxpr: Jaxpr) -> Fingerprint | None:
+    """None if equal digests would not prove that two programs have the same code."""
+    describer = _Describer()
+    try:
+        return Fingerprint(describer.jaxpr(jaxpr), describer.constants)
+    except _Opaque:
+        return None
