@@ -117,6 +117,22 @@ def test_linear_transpose():
     assert jax.linear_transpose(lambda x: x * 1j, 1.0)(3 + 2j) == (-2,)
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_reduce_axes_sums_the_gradients_of_unmapped_arguments(wrap):
+    f = lambda w, x: w**2 * x
+    gradients = wrap(jax.grad(f, (0, 1), reduce_axes=("i",)))
+    mapped = jax.vmap(gradients, (None, 0), (None, 0), axis_name="i")
+    by_w, by_x = mapped(3.0, X)
+    assert by_w == 6 * X.sum() and by_x.tolist() == [9, 9, 9]
+    assert jax.grad(lambda w: mapped(w, X)[0])(3.0) == 2 * X.sum()
+    rows = jax.vmap(jax.vmap(gradients, (0, None)), (None, 0), axis_name="i")(X, X)[0]
+    assert_allclose(rows, [2 * X * X.sum()] * 3)
+    scale = lambda x: jax.linear_transpose(lambda w: w * x, 1.0, reduce_axes=("i",))(1.0)[0]
+    assert jax.vmap(wrap(scale), out_axes=None, axis_name="i")(X) == X.sum()
+    with pytest.raises(NameError, match="unbound axis"):
+        gradients(1.0, 1.0)
+
+
 def test_check_grads_tells_right_from_wrong():
     with jax.enable_x64():
         f = lambda p, i: {"y": jnp.sin(p[0] * p[1]) * i, "i": i + 1}

@@ -106,6 +106,17 @@ def test_donation_reuses_the_buffer():
     assert jax.jit(double, donate_argnums=0)(x).unsafe_buffer_pointer() == address
 
 
+def test_a_numpy_constant_is_kept_once_however_often_it_is_used():
+    table, other = np.zeros(1000, np.float32), np.eye(1000, dtype=np.float32)[1]
+    f = jax.jit(lambda x: (x + table) * table + other)
+    assert len({eqn.params["value"] for eqn in f.trace(1.0).jaxpr.eqns if not eqn.invars}) == 2
+    assert_array_equal(f(1.0), other)
+
+
+def test_eval_shape_respects_static_arguments():
+    assert jax.eval_shape(jax.jit(jnp.tile, static_argnums=1), X, 2).shape == (6,)
+
+
 def test_inline():
     for inline, name in ((False, "jit"), (True, "mul")):
         (eqn,) = jax.make_jaxpr(jax.jit(double, inline=inline))(X).eqns

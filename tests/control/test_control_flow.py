@@ -70,6 +70,11 @@ def test_a_loop_in_a_branch_runs_only_for_elements_that_take_it(run):
     )
 
 
+def test_a_branch_that_is_not_taken_makes_no_nan():
+    with jax.debug_nans():
+        assert_allclose(jax.vmap(lambda x: lax.cond(x > 0, jnp.sqrt, abs, x))(X - 3), [3, 2, 1])
+
+
 def test_batched_loops_end_separately(run):
     f = jax.vmap(
         jax.vmap(lambda n, x: lax.fori_loop(0, n, lambda i, y: y + x, 0.0), (0, None)), (None, 0)

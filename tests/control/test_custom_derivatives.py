@@ -122,6 +122,12 @@ def test_a_batched_argument_that_only_the_rule_reads():
         assert jax.grad(lambda x, h=h: jax.vmap(h, (0, None))(X, x).sum())(1.0) == 6
 
 
+def test_a_backward_rule_may_hold_a_collective_in_a_batched_branch():
+    f = with_vjp(lambda x: x, lambda x: (x, None), lambda _, g: (lax.psum(g, "i"),))
+    mapped = jax.vmap(lambda x: lax.cond(x > 1, f, jnp.negative, x), axis_name="i")
+    assert_array_equal(jax.grad(lambda x: mapped(x) @ X)(X), [-1, 5, 5])
+
+
 def test_vmap_leaves_unbatched_results_unbatched():
     f = with_jvp(lambda x, y: (x, y), lambda p, t: (p, t))
     mapped = jax.jit(jax.vmap(f, (0, None), (0, None)))

@@ -12,9 +12,10 @@ from wengert._impl.base.lists import merge, where
 from wengert._impl.base.source import api_boundary, at_user_line, function_name, wraps
 from wengert._impl.base.tree import Partial, PyTreeDef, tree_flatten, tree_leaves, tree_map
 from wengert._impl.control.bodies import cast_like, flatten_arrays, flatten_results
-from wengert._impl.core.array import abstractify, aval_of, from_numpy
+from wengert._impl.core.array import abstractify, aval_of, from_numpy, is_array_like
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.trace import state
+from wengert._impl.ops.shared_gradient import sum_where_shared
 from wengert._impl.transforms.jvp import jvp_flat
 from wengert._impl.transforms.partial_eval import partial_eval_flat
 from wengert._impl.transforms.tangents import UndefinedPrimal, Zero, instantiate_zeros
@@ -199,9 +200,21 @@ def vjp(
     The cotangent of an argument that doesn't vary along one of the named `reduce_axes` is summed
     over that axis.
     """
-    if reduce_axes:
-        raise NotImplementedError("reduce_axes")
-    return _linearize(fun, primals, has_aux, "pull_back")
+    value, pull_back, *aux = _linearize(fun, primals, has_aux, "pull_back")
+    return value, _reducing(pull_back, primals, reduce_axes), *aux
+
+
+def _reducing(pull_back: Partial, primals: Any, reduce_axes: Any) -> Partial:
+    names = tuple(reduce_axes) if isinstance(reduce_axes, tuple | list) else (reduce_axes,)
+    if not names:
+        return pull_back
+
+    @api_boundary
+    def reduced(inner: Partial, arguments: Any, *cotangent: Any) -> Any:
+        return tree_map(lambda x, y: sum_where_shared(x, y, names), inner(*cotangent), arguments)
+
+    # An example that is only a shape and a dtype is not mapped.
+    return Partial(reduced, pull_back, tree_map(lambda x: x if is_array_like(x) else 0, primals))
 
 
 def choose_arguments(
@@ -350,8 +363,6 @@ def linear_transpose(
     fun: Callable[..., Any], *primals: Any, reduce_axes: Sequence[Hashable] = ()
 ) -> Callable[..., Any]:
     """The transpose of the linear `fun`. Only the shapes and dtypes of `primals` are used."""
-    if reduce_axes:
-        raise NotImplementedError("reduce_axes")
     leaves, in_tree = tree_flatten(primals)
     avals, flat = list(map(abstractify, leaves)), _Flat(fun, in_tree)
     rest = partial_eval_flat(flat, avals, itertools.repeat(True))
@@ -384,4 +395,4 @@ def linear_transpose(
         pulled = backward_pass(rest.jaxpr, [*residuals, *map(UndefinedPrimal, avals)], given)
         return in_tree.unflatten(map(instantiate_zeros, pulled))
 
-    return Partial(transposed, rest.residuals)
+    return _reducing(Partial(transposed, rest.residuals), primals, reduce_axes)

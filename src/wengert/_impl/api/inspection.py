@@ -10,6 +10,7 @@ from wengert._impl.api.arguments import StaticSplit, as_indices, check_callable
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import api_boundary, function_name, wraps
 from wengert._impl.control.bodies import flatten_results
+from wengert._impl.control.trace_cache import KeepsTraces
 from wengert._impl.core.array import abstractify
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import ClosedJaxpr, close_over
@@ -120,4 +121,6 @@ def make_jaxpr(
 @api_boundary
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes of what `fun` would return, with no arithmetic done."""
+    if isinstance(fun, KeepsTraces) and hasattr(fun, "eval_shape"):
+        return fun.eval_shape(*args, **kwargs)  # a jitted function knows its static arguments
     return make_jaxpr(fun, return_shape=True)(*args, **kwargs)[1]

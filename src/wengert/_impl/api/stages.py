@@ -15,7 +15,7 @@ from wengert._impl.control.bodies import Body, cast_like
 from wengert._impl.control.trace_cache import note_compilation
 from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import ShapedArray
-from wengert._impl.core.eager import EAGER
+from wengert._impl.core.eager import EAGER, is_checking_floats
 from wengert._impl.core.jaxpr import ClosedJaxpr, close_over
 from wengert._impl.core.trace import Tracer, use_trace
 from wengert._impl.runtime.executable import Executable, executable_for
@@ -158,7 +158,7 @@ class Compiled(_Analysed):
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._executable: Any = program.compile()
+        self._executable = program.compile()
 
     def loop_ir(self) -> str:
         """The fused loops, and where their arrays are stored."""
@@ -214,7 +214,8 @@ class Compiled(_Analysed):
     @api_boundary
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, tree = tree_flatten((args, kwargs))
-        results = self._executable.call(*leaves) if tree == self.in_tree else None
+        is_plain = tree == self.in_tree and not is_checking_floats()
+        results = self._executable.call(*leaves) if is_plain else None
         if results is None:
             results = self._executable.run(self._arguments(args, kwargs))
         return self.out_tree.unflatten(results)

@@ -77,6 +77,7 @@ def function_name(function: Any) -> str:
 def copy_metadata(wrapper: Any, function: Any) -> Any:
     """Give `wrapper` the name and docstring of `function`, and its attributes if it is plain."""
     updated = ("__dict__",) if isinstance(function, FunctionType) else ()
+    wrapper.__name__ = function_name(function)
     return functools.update_wrapper(wrapper, function, updated=updated)
 
 

@@ -15,7 +15,7 @@ from wengert._impl.control.call import spread_cotangents
 from wengert._impl.control.scan import scan_p
 from wengert._impl.core import hooks
 from wengert._impl.core.avals import mapped_aval, unmapped_aval
-from wengert._impl.core.eager import single_equation
+from wengert._impl.core.eager import is_checking_floats, single_equation
 from wengert._impl.core.effects import has_side_effect
 from wengert._impl.core.jaxpr import Equation, Jaxpr
 from wengert._impl.core.primitive import Primitive
@@ -42,7 +42,10 @@ def can_defer(axis: BatchAxis, *jaxprs: Jaxpr) -> bool:
     """Whether the elements are independent: no collective or user's batching rule links them."""
     if axis.masked or axis.is_used_by(*jaxprs):
         return False
-    return all(primitive.is_builtin for jaxpr in jaxprs for primitive in jaxpr.primitives)
+    # A backward rule, which has not been traced, may hold a collective.
+    suspect = () if axis.name is None else ("custom_vjp_call", "custom_lin")
+    primitives = (primitive for jaxpr in jaxprs for primitive in jaxpr.primitives)
+    return all(primitive.is_builtin and primitive.name not in suspect for primitive in primitives)
 
 
 def defer(
@@ -99,7 +102,9 @@ def _check_operands(*avals: Any, jaxpr: Jaxpr, size: int, mapped: Mapped) -> Non
 
 
 def _interpret(*args: Any, **params: Any) -> list[Any]:
-    return (run_masked if can_mask(params["jaxpr"]) else run_in_turn)(*args, **params)
+    # A NaN on a path that its element doesn't take is not the user's.
+    masks = can_mask(params["jaxpr"]) and not is_checking_floats()
+    return (run_masked if masks else run_in_turn)(*args, **params)
 
 
 def _evaluate(*args: Any, **params: Any) -> Sequence[Any]:

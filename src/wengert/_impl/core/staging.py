@@ -196,15 +196,26 @@ constant_p.def_abstract_eval(lambda *, value: value.array.aval)
 constant_p.decomposition = constant_p.def_impl(lambda *, value: value.array.__copy__())
 
 
+def _share(x: ConcreteArray, known: dict[Any, Constant]) -> Constant:
+    """One constant for equal arrays: each use of a NumPy array has made a copy of it."""
+    data = x.storage.reshape(-1)
+    key = (x.aval, data[:: data.size // 61 + 1].tobytes())
+    earlier = known.get(key)
+    if earlier is None or earlier.array.storage.tobytes() != data.tobytes():
+        known[key] = Constant(x)
+    return known[key]
+
+
 def embed_constants(jaxpr: Jaxpr, consts: Sequence[Any]) -> Jaxpr:
     """`jaxpr` with its leading inputs fixed to concrete arrays."""
     if not consts:
         return jaxpr
     eqns = []
+    known: dict[Any, Constant] = {}
     for var, x in zip(jaxpr.invars, consts):
         if isinstance(x, Tracer):
             raise escaped_tracer_error(x)
-        params = {"value": Constant(x)}
+        params = {"value": _share(x, known)}
         eqns.append(Equation(constant_p, [], [var], params, NO_EFFECTS, current_source()))
     return Jaxpr((), jaxpr.invars[len(consts) :], jaxpr.outvars, eqns + jaxpr.eqns)
 
