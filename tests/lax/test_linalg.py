@@ -338,3 +338,13 @@ def test_derivative_of_a_large_cholesky_factor():
     factor, tangent = np.asarray(factor), np.asarray(tangent)
     assert not np.triu(tangent, 1).any()
     assert_allclose(2 * hermitian_part(tangent @ adjoint(factor)), change, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 3), (4, 4), (4, 3), (1, 4)])
+def test_unrolled_lu_pivots_as_lapack_does_across_a_batch(shape):
+    # These entries make ties and zero pivots common, and are exact in every step but the last.
+    a = np.random.default_rng(0).integers(-1, 2, (67, *shape)).astype(np.float32)
+    factors, pivots, _ = wengert.jit(linalg.lu)(a)
+    expected = each(lambda a: routine("getrf", a)(a)[:2])(a)
+    assert_allclose(factors, expected[0], atol=1e-6)
+    assert_array_equal(pivots, expected[1])

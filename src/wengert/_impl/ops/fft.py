@@ -88,28 +88,23 @@ def _thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _numpy_rule(
-    x: np.ndarray, *, fft_type: FftType, fft_lengths: Shape, may_overwrite: bool = False
-) -> np.ndarray:
+def _numpy_rule(x: np.ndarray, *, fft_type: FftType, fft_lengths: Shape) -> np.ndarray:
     import scipy.fft
 
     if x.size == 0 or 0 in fft_lengths:
         result = _shape_rule(shaped(x.shape, x.dtype), fft_type=fft_type, fft_lengths=fft_lengths)
         return np.zeros(result.shape, result.dtype)
-    options = {
-        "overwrite_x": may_overwrite,
-        "workers": _thread_count() if x.size >= _THREADED_SIZE else 1,
-    }
+    workers = _thread_count() if x.size >= _THREADED_SIZE else 1
     if len(fft_lengths) == 1:
-        return getattr(scipy.fft, fft_type.name.lower())(x, fft_lengths[0], **options)
-    return getattr(scipy.fft, fft_type.name.lower() + "n")(x, fft_lengths, **options)
+        return getattr(scipy.fft, fft_type.name.lower())(x, fft_lengths[0], workers=workers)
+    return getattr(scipy.fft, fft_type.name.lower() + "n")(x, fft_lengths, workers=workers)
 
 
 @lru_cache(maxsize=256)
 def _on_host(fft_type: FftType, fft_lengths: Shape) -> HostFunction:
     """One object for each transform, so that the compiler can merge equal calls."""
     return HostFunction(
-        lambda x: [_numpy_rule(x, fft_type=fft_type, fft_lengths=fft_lengths, may_overwrite=True)]
+        lambda x: [_numpy_rule(x, fft_type=fft_type, fft_lengths=fft_lengths)], borrows=True
     )
 
 

@@ -29,12 +29,14 @@ class HostFunction(NamedTuple):
 
     function: Callable[..., Sequence[Any]]
     ordered_effect: bool = False
+    borrows: bool = False  # it neither writes to its operands nor keeps them, so needs no copies
 
     def evaluate(
         self, operands: Sequence[np.ndarray], result_avals: Sequence[ShapedArray]
     ) -> list[np.ndarray]:
-        """Call the function on copies. The results are checked, but may be shared with it."""
-        results = list(map(np.asarray, self.function(*(x.copy() for x in operands))))
+        """Call the function. The results are checked, but may be shared with it."""
+        operands = operands if self.borrows else [x.copy() for x in operands]
+        results = list(map(np.asarray, self.function(*operands)))
         if len(results) != len(result_avals):
             raise JaxRuntimeError(
                 f"Mismatched number of outputs from callback. Expected: {len(result_avals)}, "

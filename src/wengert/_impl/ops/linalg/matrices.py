@@ -64,8 +64,8 @@ def adjoint(x: Any) -> Any:
 
 
 def hermitian_part(x: Any) -> Any:
-    # Halving first can't overflow. It also makes integers inexact.
-    half = x * 0.5
+    # Halving first can't overflow.
+    half = cast(x, dtypes.to_inexact(x.dtype)) * 0.5
     return half + adjoint(half)
 
 
