@@ -17,6 +17,7 @@ from wengert._impl.ops.compare import is_finite
 from wengert._impl.ops.elementwise import sign as sign_of
 from wengert._impl.ops.linalg.lu import inverse, lu
 from wengert._impl.ops.linalg.matrices import (
+    EAGER_COMPILE_SIZE,
     adjoint,
     as_matrix,
     block,
@@ -36,7 +37,6 @@ from wengert._impl.ops.linalg.matrices import (
     with_batch,
 )
 from wengert._impl.ops.linalg.svd import svd
-from wengert._impl.ops.linalg.triangular import EAGER_COMPILE_SIZE
 from wengert._impl.ops.reduce import reduce_and, reduce_or, reduce_prod, reduce_xor
 from wengert._impl.ops.shape import reshape
 from wengert._impl.ops.transcendental import log
@@ -73,7 +73,6 @@ det_p: Primitive = matrix_primitive(
         det_p.bind(*primals),
         total(cofactors_p.bind(*primals) * tangents[0], -1, -2),
     ),
-    eager_compile_size=EAGER_COMPILE_SIZE,
 )
 
 
@@ -102,7 +101,6 @@ slogdet_p = matrix_primitive(
     _slogdet,
     multiple_results=True,
     jvp=_slogdet_jvp,
-    eager_compile_size=EAGER_COMPILE_SIZE,
 )
 
 

@@ -18,6 +18,7 @@ from wengert._impl.ops.index import put_at, take_at
 from wengert._impl.ops.linalg.lapack import INFO, INT, In, InOut, Out, lapack
 from wengert._impl.ops.linalg.matrices import (
     ALL,
+    EAGER_COMPILE_SIZE,
     adjoint,
     as_column,
     as_vector,
@@ -40,7 +41,6 @@ from wengert._impl.ops.linalg.matrices import (
     with_batch,
 )
 from wengert._impl.ops.linalg.triangular import (
-    EAGER_COMPILE_SIZE,
     cholesky_p,
     cholesky_solve,
     triangular_solve,
@@ -207,7 +207,6 @@ lu_p = matrix_primitive(
     multiple_results=True,
     numpy_rule=_lu_numpy,
     jvp=_lu_jvp,
-    eager_compile_size=EAGER_COMPILE_SIZE,
 )
 
 

@@ -26,6 +26,8 @@ from wengert._impl.transforms.jvp import jvp_flat
 
 _FLOAT32 = np.dtype(np.float32)
 ALL = slice(None)
+# From this many elements, an eager call runs its loop over the batch natively.
+EAGER_COMPILE_SIZE = 2048
 
 
 def cast(x: Any, dtype: Any) -> Any:
@@ -247,7 +249,12 @@ def matrix_primitive(
     def batch(operands: Sequence[Any], axes: Sequence[int | None], **params: Any) -> Any:
         return batch_in_front(primitive, operands, axes, params)
 
-    primitive = builtin(name, shape_rule, decomposition=widened, **{"batch": batch, **rules})
+    # Interpreting a decomposition costs ten times as much as calling it compiled, at every size.
+    defaults = {
+        "batch": batch,
+        "eager_compile_size": EAGER_COMPILE_SIZE if "numpy_rule" in rules else 0,
+    }
+    primitive = builtin(name, shape_rule, decomposition=widened, **defaults | rules)
     return primitive
 
 

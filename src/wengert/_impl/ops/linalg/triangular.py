@@ -44,8 +44,6 @@ from wengert._impl.transforms.tangents import Zero, add_tangents
 
 # Up to this order the work is done by ordinary primitives, which fuse and vectorise.
 UNROLLED_ORDER = 8
-# From this many elements, an eager call runs its loop over the batch natively.
-EAGER_COMPILE_SIZE = 2048
 _TANGENT_BLOCK = 128
 
 
@@ -187,7 +185,6 @@ triangular_solve_p = matrix_primitive(
     jvp=_solve_jvp,
     transpose=_solve_transpose,
     batch=_solve_batch,
-    eager_compile_size=EAGER_COMPILE_SIZE,
 )
 
 
@@ -287,7 +284,6 @@ cholesky_p = matrix_primitive(
     _cholesky_decomposition,
     numpy_rule=_cholesky_numpy,
     jvp=_cholesky_jvp,
-    eager_compile_size=EAGER_COMPILE_SIZE,
 )
 
 
