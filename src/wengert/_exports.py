@@ -5,6 +5,7 @@ SUBMODULES = frozenset(
     ad_checkpoint checkpoint_policies custom_derivatives custom_transpose stages test_util
     abstract_arrays api_util core custom_batching debug experimental extend interpreters
     linear_util monitoring profiler typing util
+    example_libraries
     compat dtypes errors flatten_util image lax nn numpy ops random scipy tree tree_util
     """.split()
 )
@@ -19,6 +20,7 @@ EXPORTS = {
     "_impl.api.jacobians": "hessian jacfwd jacrev",
     "_impl.api.transfer": "block_until_ready device_get device_put",
     "_impl.api.jit": "clear_caches jit",
+    "_impl.api.unsupported": "Ref new_ref",
     "_impl.api.vmap": "vmap",
     "_impl.base.config": """
         check_tracer_leaks debug_infs debug_nans default_device default_matmul_precision

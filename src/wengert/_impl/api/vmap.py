@@ -20,7 +20,7 @@ from wengert._impl.base.source import api_boundary, at_user_line, function_name,
 from wengert._impl.base.tree import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves
 from wengert._impl.control.bodies import argument_names, leaf_paths
 from wengert._impl.core import hooks
-from wengert._impl.core.array import aval_of, is_array_like
+from wengert._impl.core.array import abstractify, aval_of, is_array_like
 from wengert._impl.core.leaks import check_no_leaks
 from wengert._impl.core.trace import named_axis
 from wengert._impl.transforms.batching import BatchAxis, BatchTrace, place_batch
@@ -51,9 +51,9 @@ def mapped_size(
     """The size that the mapped axes share, or an error that says which of them differ."""
     sizes = {}
     for i, (x, axis) in enumerate(zip(leaves, axes)):
-        if axis is None or is_vmappable(x):
+        if axis is None or (is_vmappable(x) and not (type(axis) is int and hasattr(x, "shape"))):
             continue
-        shape = aval_of(x).shape
+        shape = x.shape if is_vmappable(x) else aval_of(x).shape
         if not -len(shape) <= axis < len(shape):
             raise ValueError(
                 at_user_line(
@@ -74,7 +74,7 @@ def mapped_size(
         listed = [f"  * axis_size is {given}"] if given is not None else []
         listed += [
             f"  * axis {axes[i]} of argument {names()[i]}, of type "
-            f"{aval_of(leaves[i]).str_short()}, has size {size}"
+            f"{abstractify(leaves[i]).str_short()}, has size {size}"
             for i, size in sizes.items()
         ]
         raise ValueError(

@@ -152,8 +152,12 @@ class Executable:
         return self._inspected().compile().kernel_count()
 
 
+# A name of its own, so that compilations can be intercepted.
+build: Callable[[Jaxpr, tuple[int, ...]], Executable] = Executable
+
+
 def executable_for(jaxpr: Jaxpr, donated: tuple[int, ...] = ()) -> Executable:
-    return jaxpr.memoize(("executable", donated), lambda: Executable(jaxpr, donated))
+    return jaxpr.memoize(("executable", donated), lambda: build(jaxpr, donated))
 
 
 hooks.run_compiled = lambda jaxpr, args: executable_for(jaxpr).run(args)

@@ -1,0 +1,1 @@
+"""Mutable references, which are not supported."""

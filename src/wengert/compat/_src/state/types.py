@@ -1,0 +1,5 @@
+"""The type of a mutable reference. No value has it."""
+
+from wengert._impl.api.unsupported import AbstractRef
+
+__all__ = ["AbstractRef"]

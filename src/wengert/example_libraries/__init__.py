@@ -1,0 +1,1 @@
+"""Small libraries of optimisers and neural network layers."""

@@ -1,0 +1,1 @@
+"""Checkpoints of arrays that span several hosts."""
