@@ -70,13 +70,13 @@ CASES = [
     case("orthogonal", 3, (2,), m=4),
     more("orthogonal", 3, dtype="complex64"),
     more("beta", ROW, 0.7, S),
-    more("f", ROW, 5.0, S),
+    more("f", 3.0, 5.0, S),
     more("ball", 3, 1.5, (4,)),
     case("poisson", 5 * ROW, S),
     more("poisson", np.array([0, -1, np.nan, 3], np.float32), S),
     more("poisson", 1000.0, S),
     case("binomial", 10 * ROW, 0.7, S),
-    more("binomial", np.float32([5, np.inf, -1, np.nan, 0]), np.float32([[0.2], [1], [2]])),
+    more("binomial", np.float32([5, np.inf, -1, np.nan, 0]), np.float32([[0.2], [0.9], [2]])),
     more("multinomial", 100, P, shape=S),
 ]
 

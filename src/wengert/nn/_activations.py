@@ -15,6 +15,7 @@ from wengert._impl.ops.families import NUMBER, canonicalize_axis, elementwise
 from wengert._impl.ops.scalars import scalar_like, widen
 from wengert.numpy._promotion import (
     NDArray,
+    convert,
     ensure_array,
     promote_dtypes_inexact,
     promote_dtypes_numeric,
@@ -30,6 +31,18 @@ def inexact(name: str, x: Any) -> NDArray:
     """The argument of the function `name`, as an Array of floats or complex numbers."""
     x = ensure_array(name, x)
     return x if x.aval.kind in "fc" else promote_dtypes_inexact(x)[0]
+
+
+def _weakly_inexact(name: str, x: Any) -> NDArray:
+    """`inexact`, but integers become weakly typed, as in arithmetic with a Python float."""
+    x = ensure_array(name, x)
+    return x if x.aval.kind in "fc" else x * 1.0
+
+
+def strong(name: str, x: Any) -> NDArray:
+    """`inexact`, and not weakly typed."""
+    x = inexact(name, x)
+    return convert(x, x.dtype) if x.aval.weak_type else x
 
 
 def _relu_tangent(t: Any, result: Any, x: Any) -> Any:
@@ -59,7 +72,7 @@ def _relu6(x: NDArray) -> NDArray:
 
 def relu6(x: Any) -> NDArray:
     """`min(max(x, 0), 6)`. Its derivative at 0 and at 6 is 0."""
-    return _relu6(inexact("relu6", x))
+    return _relu6(_weakly_inexact("relu6", x))
 
 
 def identity(x: Any) -> NDArray:
@@ -88,13 +101,13 @@ def _exponential_unit(x: NDArray, alpha: Any, width: Any) -> NDArray:
 
 def elu(x: Any, alpha: Any = 1.0) -> NDArray:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
-    return _exponential_unit(inexact("elu", x), ensure_array("elu", alpha), None)
+    return _exponential_unit(_weakly_inexact("elu", x), ensure_array("elu", alpha), None)
 
 
 def celu(x: Any, alpha: Any = 1.0) -> NDArray:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     alpha = ensure_array("celu", alpha)
-    return _exponential_unit(inexact("celu", x), alpha, alpha)
+    return _exponential_unit(_weakly_inexact("celu", x), alpha, alpha)
 
 
 @one_kernel
@@ -104,7 +117,7 @@ def _selu(x: NDArray) -> NDArray:
 
 def selu(x: Any) -> NDArray:
     """`elu`, with the constants that keep a layer's mean at 0 and its variance at 1."""
-    return _selu(inexact("selu", x))
+    return _selu(_weakly_inexact("selu", x))
 
 
 def sigmoid(x: Any) -> NDArray:
@@ -133,7 +146,7 @@ def _gelu(x: NDArray, approximate: bool) -> NDArray:
 
 def gelu(x: Any, approximate: bool = True) -> NDArray:
     """`x` times the normal distribution function, or Hendrycks and Gimpel's tanh form of it."""
-    return _gelu(inexact("gelu", x), bool(approximate))
+    return _gelu(strong("gelu", x), bool(approximate))
 
 
 def glu(x: Any, axis: int = -1) -> NDArray:
@@ -199,13 +212,13 @@ def squareplus(x: Any, b: Any = 4) -> NDArray:
 
 def sparse_plus(x: Any) -> NDArray:
     """0 up to -1, `x` from 1 on, and `(x + 1)**2 / 4` between."""
-    x = inexact("sparse_plus", x)
+    x = _weakly_inexact("sparse_plus", x)
     return jnp.where(x <= -1, 0, jnp.where(x >= 1, x, jnp.square(x + 1) / 4))
 
 
 def sparse_sigmoid(x: Any) -> NDArray:
     """The derivative of `sparse_plus`: `(x + 1) / 2`, clipped to [0, 1]."""
-    return 0.5 * jnp.clip(inexact("sparse_sigmoid", x) + 1, 0, 2)
+    return 0.5 * jnp.clip(_weakly_inexact("sparse_sigmoid", x) + 1, 0, 2)
 
 
 def hard_tanh(x: Any) -> NDArray:
@@ -221,10 +234,10 @@ def _hard_sigmoid(x: NDArray) -> NDArray:
 
 def hard_sigmoid(x: Any) -> NDArray:
     """`relu6(x + 3) / 6`."""
-    return _hard_sigmoid(inexact("hard_sigmoid", x))
+    return _hard_sigmoid(_weakly_inexact("hard_sigmoid", x))
 
 
 def hard_silu(x: Any) -> NDArray:
     """`x * hard_sigmoid(x)`, also called hard swish."""
-    x = inexact("hard_silu", x)
+    x = _weakly_inexact("hard_silu", x)
     return x * _hard_sigmoid(x)

@@ -18,7 +18,7 @@ from wengert._impl.core.primitive import builtin
 from wengert._impl.ops.broadcasting import inserted
 from wengert._impl.ops.convert import convert
 from wengert._impl.ops.families import canonicalize_axis
-from wengert.nn._activations import inexact, one_kernel
+from wengert.nn._activations import inexact, one_kernel, strong
 from wengert.numpy._promotion import NDArray, ensure_array
 
 
@@ -72,7 +72,7 @@ def softmax(x: Any, axis: Any = -1, where: Any = None, initial: Any = None) -> N
 
     `initial`, which JAX 0.3 needed with `where`, is a hint that changes no result.
     """
-    x = inexact("softmax", x)
+    x = strong("softmax", x)
     if where is not None:
         return jnp.where(where, softmax(jnp.where(where, x, -math.inf), axis), 0)
     axes = _axes(axis, x.ndim)
@@ -87,7 +87,7 @@ def _log_softmax(x: NDArray, axes: Shape) -> NDArray:
 
 def log_softmax(x: Any, axis: Any = -1, where: Any = None, initial: Any = None) -> NDArray:
     """The logarithm of `softmax`, without underflow. `initial` is a hint, as it is there."""
-    x = inexact("log_softmax", x)
+    x = strong("log_softmax", x)
     if where is not None:
         return jnp.where(where, log_softmax(jnp.where(where, x, -math.inf), axis), -math.inf)
     axes = _axes(axis, x.ndim)

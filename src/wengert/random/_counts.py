@@ -195,7 +195,9 @@ def _binomial(key: NDArray, shape: Shape, dtype: Any, n: NDArray, p: NDArray) ->
     large = _binomial_by_rejection(key, jnp.broadcast_to(is_large, shape), *stand_ins)
     count = jnp.where(is_large, large, small)
     count = jnp.where(counts_successes, count, n - count)
-    return convert(jnp.where(is_valid, jnp.where(is_endless, math.inf, count), math.nan), dtype)
+    return convert(
+        jnp.where(is_valid, jnp.where(is_endless & (p > 0), math.inf, count), math.nan), dtype
+    )
 
 
 def binomial(key: Any, n: Any, p: Any, shape: Any = None, dtype: Any = None) -> NDArray:

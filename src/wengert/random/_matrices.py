@@ -42,8 +42,8 @@ def multivariate_normal(
     `method` factorises the covariance: "cholesky", "eigh", or "svd", which accepts singular ones.
     """
     name = "multivariate_normal"
-    key, dtype = check_key(name, key), check_dtype(name, dtype)
     mean, cov = promote_dtypes_inexact(*ensure_arrays(name, mean, cov))
+    key, dtype = check_key(name, key), check_dtype(name, mean.dtype if dtype is None else dtype)
     if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
         raise ValueError(
             at_user_line(
