@@ -1,0 +1,5 @@
+"""Spatial transformations."""
+
+from wengert.scipy.spatial import transform
+
+__all__ = ["transform"]
