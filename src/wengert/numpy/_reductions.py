@@ -13,6 +13,8 @@ from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.eager import fused_when_large
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.ops import reduce as ops
+from wengert._impl.ops.elementwise import div
+from wengert._impl.ops.scalars import scalar
 from wengert._impl.ops.shape import pad_p
 from wengert._impl.ops.transcendental import sqrt_p
 from wengert.numpy._arithmetic import FUSION_SIZE, add, maximum, minimum, multiply, square
@@ -328,6 +330,11 @@ def mean(
     """The arithmetic mean over some axes. Narrow floats are summed as float32."""
     refuse_out("mean", out)
     x = ensure_array("mean", a)
+    aval = x.aval
+    if dtype is None and where is None and aval.kind == "f" and aval.dtype.itemsize >= 4:
+        if not (keepdims or aval.weak_type) and aval.size:
+            total = ops.reduce_sum_p.bind(x, axes=tuple(sorted(reduced_axes(axis, aval.ndim))))
+            return div(total, scalar(aval.size // total.aval.size, aval.dtype))
     dtype = _inexact_dtype(x) if dtype is None else dtypes.check_user_dtype(dtype, "mean")
     x, axes = at_least_single(_cast(x, dtype)), reduced_axes(axis, x.ndim)
     total = _total("sum", x, axes, None, keepdims, None, where, False)

@@ -9,8 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wengert._impl.api.arguments import StaticSplit, check_callable, resolve_selection
+from wengert._impl.api.constraints import jit_placement, trace_placed
 from wengert._impl.api.fast_path import FastPath, make_fast_path
 from wengert._impl.api.stages import Lowered, Program, Traced
+from wengert._impl.api.transfer import guard_arguments
 from wengert._impl.base import config
 from wengert._impl.base.config import trace_context
 from wengert._impl.base.source import (
@@ -27,6 +29,8 @@ from wengert._impl.core.array import abstractify, as_array
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.eager import EAGER, forget_kernels, is_checking_floats
 from wengert._impl.core.trace import state
+from wengert._impl.runtime import program_cache
+from wengert._impl.runtime.native_call import release_idle_memory
 
 _FAST_PATHS = 4  # signatures of one function that are tried before the general path
 
@@ -37,12 +41,12 @@ class Jitted(KeepsTraces):
     """A function that `jit` has wrapped."""
 
     # In slots, so that `functools.wraps` doesn't copy them to a wrapper.
-    __slots__ = ("_fun", "_options", "_static", "_donated", "_fast_paths", "_paths_by_signature")
+    __slots__ = ("_fun", "_options", "_placement", "_static", "_donated", "_fast_paths", "_paths_by_signature")
 
     def __init__(self, fun: Callable[..., Any], options: dict[str, Any]) -> None:
         check_callable(fun)
         copy_metadata(self, fun)
-        self._fun, self._options = fun, options
+        self._fun, self._options, self._placement = fun, options, jit_placement(options)
         self._static = resolve_selection(
             fun, options["static_argnums"], options["static_argnames"], "static"
         )
@@ -77,6 +81,8 @@ class Jitted(KeepsTraces):
 
     def _trace(self, split: StaticSplit, avals: Sequence[ShapedArray]) -> Body:
         split.check_hashable()
+        if self._placement is not None:
+            return trace_placed(split, avals, self._owner(), self._placement)
         return split.trace(avals, "jit", self._owner())
 
     def _owner(self) -> Any:
@@ -126,9 +132,10 @@ class Jitted(KeepsTraces):
             return out_tree.unflatten(
                 jit_p.bind(*consts, *arrays, jaxpr=jaxpr, name=function_name(self._fun))
             )
+        is_guarded = guard_arguments(split.leaves)
         executable = self._program(split, body).compile()
         results = out_tree.unflatten(executable.run(arrays))
-        if not is_checking_floats():
+        if not (is_guarded or is_checking_floats()):
             self._remember(split, executable, out_tree)
         return results
 
@@ -176,16 +183,22 @@ def clear_caches() -> None:
         function.clear_cache()
     forget_all_traces()
     forget_kernels()
+    program_cache.clear()
+    release_idle_memory()
 
 
 def jit(
     fun: Callable[..., Any] | None = None,
     *,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
     static_argnums: int | Sequence[int] | None = None,
     static_argnames: str | Sequence[str] | None = None,
     donate_argnums: int | Sequence[int] | None = None,
     donate_argnames: str | Sequence[str] | None = None,
     keep_unused: bool = False,
+    device: Any = None,
+    backend: str | None = None,
     inline: bool = False,
     compiler_options: dict[str, Any] | None = None,
 ) -> Any:
@@ -194,6 +207,7 @@ def jit(
     A donated argument's memory may be reused for the results, and the argument is deleted. With
     `inline`, an enclosing trace sees the function's operations in place of a call. Unless
     `keep_unused`, an argument that the results don't need is neither counted as memory nor donated.
+    The results are committed to `out_shardings`, to `device`, or to the first device of `backend`.
     XLA's `compiler_options` are hints that change no result.
     """
     options = {name: value for name, value in locals().items() if name != "fun"}

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from wengert._impl.base import config
+from wengert._impl.base.source import Source
 from wengert._impl.compiler.fusion.grouping import group_steps
 from wengert._impl.compiler.fusion.lowering import lower
 from wengert._impl.compiler.llvm.program import Emitted, emit_program
-from wengert._impl.compiler.loop_ir.expressions import interning
-from wengert._impl.base.source import Source
 from wengert._impl.compiler.loop_ir import program as ir
+from wengert._impl.compiler.loop_ir.expressions import interning
 from wengert._impl.compiler.loop_ir.printing import format_program
 from wengert._impl.compiler.loop_ir.verifying import verify
 from wengert._impl.compiler.memory import MemoryPlan, plan_memory

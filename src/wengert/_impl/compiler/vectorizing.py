@@ -65,7 +65,7 @@ def _access_cost(index: Index, position: int, lanes: int, writes: bool) -> float
         return 1
     if stride is not None and (stride == -1 or 0 < stride <= WIDEST_STRIDE):
         return 2 * abs(stride) * (1 + writes)
-    return lanes * (2.5 if writes else 1.5)
+    return lanes * (4 if writes else 3)
 
 
 def _cost(expr: Expr) -> float:
@@ -80,7 +80,7 @@ def _native_lanes(kernel: Kernel) -> int:
     return host_target().vector_bytes // max(4, *(dtype.itemsize for dtype in dtypes))
 
 
-def plan_loops(kernel: Kernel, tile_rows: int) -> list[Loop]:
+def plan_loops(kernel: Kernel, tile_rows: int, is_hot: bool) -> list[Loop]:
     """The nest that runs `tile_rows` rows of the kernel at least cost, by a simple model."""
     loops, native = _merged_loops(kernel), _native_lanes(kernel)
     spans = [loop.per_row * tile_rows or loop.extent for loop in loops]
@@ -116,7 +116,7 @@ def plan_loops(kernel: Kernel, tile_rows: int) -> list[Loop]:
             loops[chosen].is_inner or chosen == outer_count - 1
         )
         loops[chosen] = loops[chosen]._replace(
-            lanes=_lanes(spans[chosen], native, work[-1], has_totals)
+            lanes=_lanes(spans[chosen], native, work[-1], has_totals and is_hot)
         )
     return loops
 

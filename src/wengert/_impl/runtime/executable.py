@@ -14,6 +14,7 @@ from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.trace import Tracer, escaped_tracer_error
 from wengert._impl.runtime import engine
 from wengert._impl.runtime.native_program import KernelTime, NativeProgram
+from wengert._impl.runtime.placement import with_placement
 
 # While there are any, programs time their kernels, and each listener is told after each call.
 kernel_listeners: list[Callable[[list[KernelTime]], None]] = []
@@ -157,7 +158,9 @@ build: Callable[[Jaxpr, tuple[int, ...]], Executable] = Executable
 
 
 def executable_for(jaxpr: Jaxpr, donated: tuple[int, ...] = ()) -> Executable:
-    return jaxpr.memoize(("executable", donated), lambda: build(jaxpr, donated))
+    return jaxpr.memoize(
+        ("executable", donated), lambda: with_placement(build(jaxpr, donated), jaxpr)
+    )
 
 
 hooks.run_compiled = lambda jaxpr, args: executable_for(jaxpr).run(args)

@@ -49,7 +49,9 @@ def find(key: str) -> Code | None:
         object_code, needs, entry, constants, *rest = marshal.loads(stored)
         imports = {name: _lapack(name) for name in needs if name.startswith(_LAPACK_PREFIX)}
         if (library := engine.link_stored(object_code, [entry], needs, imports)) is not None:
-            data = [x if isinstance(x, int) else np.frombuffer(x, np.uint8).copy() for x in constants]
+            data = [
+                x if isinstance(x, int) else np.frombuffer(x, np.uint8).copy() for x in constants
+            ]
             code = Code(library, entry, data, *rest)
     if code is not None:
         _remember(key, code)

@@ -20,6 +20,7 @@ from wengert._impl.compiler.loop_ir.program import (
     RegisterOp,
     RowStep,
     Step,
+    Transpose,
 )
 
 _MOST_MEMBERS = 16
@@ -29,9 +30,11 @@ _FEWEST_PARTS = 8
 _TILE_BYTES = 192 << 10  # what a tile touches, to stay in the second-level cache
 _LOCAL_BYTES = 512 << 10  # of the stack, for the buffers that exist one tile at a time
 _TASK_WORK = 1 << 17  # the least work that pays for a task of the pool
+_THREADED_WORK = 1 << 21  # with less, moving data between cores costs more than they save
 _TASKS = 16  # at least, where there is the work for them, so that threads finish together
 _SHARED_MATRIX_BYTES = 64 << 10  # a larger right operand is too costly to pack for every tile
 _MATMUL_ROWS = 48  # the fewest rows of a tile that keep a matrix product efficient
+_BLOCK_ROWS = 16  # that a transposition turns over at once
 _LONGEST_FUNCTION = 500  # steps
 
 
@@ -179,18 +182,32 @@ def _tile_size(members: Sequence[RowStep], parts: int) -> int:
     if parts == 1 or _splits_itself(members[0]):
         return parts
     work = sum(member.work for member in members)
-    touched = sum(
-        {a.buffer.home: a.buffer.nbytes for x in members for a in x.accesses if a.by_rows}.values()
-    )
-    tiles = min(work // _TASK_WORK, _TASKS)
-    tiles = max(tiles if tiles >= 4 else 1, -(-touched // _TILE_BYTES))
-    tile = -(-parts // tiles)
+    if work < _THREADED_WORK:
+        return parts
+    by_rows = {a.buffer.home for x in members for a in x.accesses if a.by_rows}
+    for_cache = -(-sum(buffer.nbytes for buffer in by_rows) // _TILE_BYTES)
+    tiles = max(min(work // _TASK_WORK, _TASKS), for_cache)
+    unit = 1
     for member in members:
+        share = member.rows // parts
         if isinstance(member, Matmul) and not member.batch:
-            tile = max(tile, -(-_MATMUL_ROWS * parts // member.rows))
-    # Whole vectors, for members whose vectors run across rows.
-    unit = 64 if tile > 128 else 16 if tile > 16 else 1 << (tile - 1).bit_length()
+            tiles = min(tiles, max(member.rows // _MATMUL_ROWS, 1))
+        elif isinstance(member, Transpose) and member.strides[0] == 1:
+            tiles = min(tiles, max(member.rows // _BLOCK_ROWS, 1))
+        elif isinstance(member, Kernel):
+            unit = max(unit, _row_unit(member) // math.gcd(_row_unit(member), share))
+    # Equal tiles, in an even number, leave each thread the same rows from one group to the next.
+    tile = -(-parts // (tiles - tiles % 2 or 1))
+    while unit > 1 and unit > tile:
+        unit //= 2
     return min(-(-tile // unit) * unit, parts)
+
+
+def _row_unit(kernel: Kernel) -> int:
+    """The rows that make whole vectors, for a kernel whose vectors may run across rows."""
+    per_row = math.prod(n for i, n in enumerate(kernel.extents[1:], 1) if not kernel.inner >> i & 1)
+    is_wide = max(kernel.extents[1:], default=1) >= 64
+    return 1 if is_wide else 16 // math.gcd(per_row, 16)
 
 
 def _group(members: list[RowStep], private: set[Buffer]) -> Group:

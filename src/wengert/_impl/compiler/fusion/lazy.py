@@ -31,10 +31,11 @@ class Lazy:
         dtype: np.dtype,
         element: Element,
         sources: Sequence[Lazy] = (),
-        cost: int = 0,
+        cost: float = 0,
     ) -> None:
         self.shape, self.dtype, self.size, self._element = shape, dtype, math.prod(shape), element
-        self.cost, self.depth = cost, 1
+        self.cost: float = cost
+        self.depth = 1
         self.reads: frozenset[Buffer] = frozenset()
         for source in dict.fromkeys(sources):
             self.cost += source.cost
@@ -161,6 +162,26 @@ def pad(x: Lazy, filler: Lazy, shape: Shape, config: Sequence[tuple[int, int, in
         )
 
     return Lazy(shape, x.dtype, element, [x, filler], 2)
+
+
+def concatenate(pieces: Sequence[Lazy], axis: int, shape: Shape) -> Lazy:
+    """Each element is computed for every piece that it might be of, so the pieces must be cheap."""
+
+    def element(indices: Indices, guard: Expr | None) -> Expr:
+        value, index = None, indices[axis]
+        for piece in pieces:
+            size = piece.shape[axis]
+            inside = ir.within(index, 0, size - 1)
+            if inside.op != "constant" or inside.detail:
+                place = [*indices[:axis], index if size > 1 else ZERO, *indices[axis + 1 :]]
+                own = piece.at(place, ir.both(guard, inside))
+                value = (
+                    own if value is None else ir.apply("select", (inside, value, own), own.dtype)
+                )
+            index -= size
+        return value or ir.constant(0, pieces[0].dtype)
+
+    return Lazy(shape, pieces[0].dtype, element, pieces, 1)
 
 
 def clamped_starts(starts: Sequence[Lazy], whole: Shape, part: Shape) -> list[Index]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,11 @@ from wengert._impl.base.dtypes import storage_dtype
 from wengert._impl.base.lists import split_list
 from wengert._impl.compiler import primitives
 from wengert._impl.compiler.fusion import lazy, reductions, updates
-from wengert._impl.compiler.fusion.copies import remove_copies, remove_dead_steps, write_results_early
+from wengert._impl.compiler.fusion.copies import (
+    remove_copies,
+    remove_dead_steps,
+    write_results_early,
+)
 from wengert._impl.compiler.fusion.lazy import Lazy
 from wengert._impl.compiler.fusion.storing import BlockBuilder, constant_array
 from wengert._impl.compiler.llvm.elementwise import register_type
@@ -33,7 +37,8 @@ from wengert._impl.compiler.simplify.contraction import count_uses
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
 
-_DEEPEST = 48  # operations nested in one expression, which bounds recursion and kernel size
+_DEEPEST = 96  # operations nested in one expression, which bounds recursion and kernel size
+_COSTLIEST = 1000
 _CACHE_BYTES = 1 << 20
 
 
@@ -60,10 +65,39 @@ def _worth_storing(x: Lazy) -> bool:
     return x.cost > (3 if traffic < 2 * x.size else 0)
 
 
+def _interior_values(jaxpr: Jaxpr) -> set[Var]:
+    """The elementwise values whose readers all lead, element for element, to one and the same value.
+
+    However many readers such a value has, the kernel that computes that one computes it once.
+    """
+    destination: dict[Any, Var | None] = dict.fromkeys(jaxpr.outvars)
+    interior = set()
+    for eqn in reversed(jaxpr.eqns):
+        end = None
+        if eqn.primitive.name in primitives.ELEMENTWISE:
+            (var,) = eqn.outvars
+            end = destination.get(var) or var
+            if end is not var:
+                interior.add(var)
+        for x in eqn.invars:
+            leads_to = end if end is not None and x.aval.shape == end.aval.shape else None
+            destination[x] = leads_to if destination.get(x, leads_to) is leads_to else None
+    return interior
+
+
+def _read_in_order(jaxpr: Jaxpr) -> set[Any]:
+    """The values that have a reader which can't adapt its loops to their layout."""
+    adaptable = {"dot_general", "slice", "dynamic_slice", "gather", *primitives.REDUCTIONS}
+    readers = (eqn for eqn in jaxpr.eqns if eqn.primitive.name not in adaptable)
+    return {*jaxpr.outvars, *(x for eqn in readers for x in eqn.invars)}
+
+
 class _Lowering(BlockBuilder):
     def run(self, jaxpr: Jaxpr, args: Sequence[Lazy]) -> list[Lazy]:
         env: dict[Any, Lazy] = dict(zip(jaxpr.invars, args))
         uses, outputs, limit = count_uses(jaxpr), set(jaxpr.outvars), primitives.register_limit()
+
+        interior, self._read_in_order = _interior_values(jaxpr), _read_in_order(jaxpr)
 
         def read(atom: Any) -> Lazy:
             return env[atom] if type(atom) is Var else constant_array(atom.array)
@@ -79,7 +113,9 @@ class _Lowering(BlockBuilder):
             (var,) = eqn.outvars
             x = env[var] = self._one_result(eqn, operands)
             shared = uses[var] > 1 and (_worth_storing(x) or var in outputs and x.cost)
-            if x.size <= limit or x.depth > _DEEPEST or shared:
+            if var in interior:
+                x.cost, shared = x.cost / uses[var], False  # its readers add their shares up again
+            if x.size <= limit or x.depth > _DEEPEST or x.cost > _COSTLIEST or shared:
                 self.store(x)
         return list(map(read, jaxpr.outvars))
 
@@ -113,6 +149,8 @@ class _Lowering(BlockBuilder):
                 return lazy.broadcast(
                     self.before_repeating(x, aval.size), shape, params["broadcast_dimensions"]
                 )
+            case "transpose" if eqn.outvars[0] in self._read_in_order:
+                return self.transposed(x, params["permutation"])
             case "transpose":
                 return lazy.transpose(x, params["permutation"])
             case "rev":
@@ -133,6 +171,8 @@ class _Lowering(BlockBuilder):
                 if x.cost and aval.size >= x.size // 4:
                     self.store(x)
                 return self.note_partial_read(lazy.gather(x, rest, params["axes"], shape))
+            case "concatenate" if updates.is_cheap_to_join(operands, params["dimension"]):
+                return lazy.concatenate(operands, params["dimension"], shape)
             case "concatenate":
                 return updates.concatenate(self, operands, params["dimension"], shape)
             case "dynamic_update_slice":
@@ -287,17 +327,18 @@ def _updated_input(jaxpr: Jaxpr, output: int) -> int | None:
 
 
 def lower_block(
-    jaxpr: Jaxpr, args: Sequence[Lazy], targets: Sequence[Buffer], owned: Sequence[Buffer]
+    jaxpr: Jaxpr, args: Sequence[Lazy], targets: Sequence[Buffer], owned: Collection[Buffer]
 ) -> Block:
     """Steps that leave the outputs in `targets`. Those that are `owned` hold inputs at first."""
-    lowering = _Lowering()
+    lowering, owned = _Lowering(), set(owned)
     results = lowering.run(jaxpr, args)
     changed = [
         (target, x)
         for target, x in zip(targets, results)
         if x.buffer is not target and target.nbytes
     ]
-    for _, x in changed:
+    # What overwrites an input comes last, after the other results have read that input.
+    for _, x in sorted(changed, key=lambda pair: pair[0] in owned):
         lowering.store(x)
     # A result may be in another's target, so all are set aside before any is written.
     taken = set(targets)

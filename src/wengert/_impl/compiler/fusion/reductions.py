@@ -116,7 +116,7 @@ def _matrices(builder: BlockBuilder, x: Lazy, groups: Sequence[Sequence[int]]) -
             found = _as_matrices(x, groups)
     if found is None:
         order = [axis for group in groups for axis in group]
-        rearranged = lazy.transpose(x, order)
+        rearranged = builder.transposed(x, order)
         builder.store(rearranged)
         found = _as_matrices(
             rearranged, [[order.index(axis) for axis in group] for group in groups]

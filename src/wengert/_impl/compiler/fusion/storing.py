@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.base.source import Source
-from wengert._impl.compiler.fusion.lazy import Indices, Lazy, Shape, stored
+from wengert._impl.compiler.fusion.lazy import Indices, Lazy, Shape, stored, transpose
 from wengert._impl.compiler.loop_ir import expressions as ir
 from wengert._impl.compiler.loop_ir.expressions import ZERO
-from wengert._impl.compiler.loop_ir.program import Block, Buffer, Copy, Kernel, Statement
+from wengert._impl.compiler.loop_ir.program import Block, Buffer, Copy, Kernel, Statement, Transpose
 
 _REPEATED_COST = 2  # the most work that is done again each time an element is broadcast
+_TURNED_SIDE, _TURNED_SIZE = 8, 1 << 13  # from here, transposing in registers beats gathering
 
 
 class BlockBuilder:
@@ -86,6 +87,28 @@ class BlockBuilder:
             x.now_in(self.copy_of(x))
         assert x.buffer is not None
         return x.buffer
+
+    def transposed(self, x: Lazy, order: Sequence[int]) -> Lazy:
+        """`x` transposed: stored, if otherwise every vector would have to be gathered."""
+        shape: list[int] = []
+        strides: list[int] = []
+        for axis in order:
+            size, stride = x.shape[axis], math.prod(x.shape[axis + 1 :])
+            if strides and strides[-1] == size * stride:
+                shape[-1], strides[-1] = shape[-1] * size, stride
+            elif size > 1:
+                shape.append(size)
+                strides.append(stride)
+        narrow = min(shape[-1], shape[strides.index(1)]) < _TURNED_SIDE
+        if strides[-1] == 1 or narrow or x.size < _TURNED_SIZE or x.dtype.itemsize not in (4, 8):
+            return transpose(x, order)
+        if sum(buffer.size for buffer in x.reads) < x.size:  # a broadcast has no layout to change
+            return transpose(x, order)
+        result = self.temporary(x.size, x.dtype)
+        self.block.steps.append(
+            Transpose(self.source, tuple(shape), tuple(strides), self.store(x), result)
+        )
+        return stored(result, tuple(x.shape[axis] for axis in order))
 
     def before_repeating(self, x: Lazy, size: int) -> Lazy:
         """`x`, stored if computing it again for each of `size` elements would be wasteful."""

@@ -23,6 +23,12 @@ def _write_at(
     builder.kernel(part.shape, statement, overwrites=overwrites)
 
 
+def is_cheap_to_join(pieces: Sequence[Lazy], axis: int) -> bool:
+    """Whether choosing among the pieces at each element beats storing them side by side."""
+    row = sum(math.prod(piece.shape[axis:]) for piece in pieces)
+    return len(pieces) <= 3 and sum(piece.cost for piece in pieces) <= 2 and row >= 16
+
+
 def concatenate(builder: BlockBuilder, pieces: Sequence[Lazy], axis: int, shape: Shape) -> Lazy:
     whole = lazy.stored(builder.temporary(math.prod(shape), pieces[0].dtype), shape)
     starts = [ir.ZERO] * len(shape)

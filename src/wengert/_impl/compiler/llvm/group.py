@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from wengert._impl.compiler.llvm.builder import Function, Module, Value
 from wengert._impl.compiler.llvm.elementwise import register_type
 from wengert._impl.compiler.llvm.kernel import KernelEmitter, Pointers
+from wengert._impl.compiler.llvm.transposing import emit_transpose
 from wengert._impl.compiler.llvm.types import I64, PTR
-from wengert._impl.compiler.loop_ir.program import Buffer, Group, Kernel, Matmul, Sort
+from wengert._impl.compiler.loop_ir.program import Buffer, Group, Kernel, Matmul, Sort, Transpose
 from wengert._impl.compiler.routines.matmul import matmul
 from wengert._impl.compiler.routines.sort import sort_positions, sort_row
 
@@ -68,7 +69,9 @@ def _emit_sort(function: Function, step: Sort, pointers: Pointers, rows: Rows) -
             )
 
 
-def emit_tile(function: Function, group: Group, outside: Pointers, tile: Value | None) -> None:
+def emit_tile(
+    function: Function, group: Group, outside: Pointers, tile: Value | None, in_loop: bool
+) -> None:
     """Run the members on one tile. None is for a group that is a single tile."""
     local = {
         x: function.allocate(max(x.nbytes * group.tile // group.parts, 1)) for x in group.local
@@ -86,15 +89,17 @@ def emit_tile(function: Function, group: Group, outside: Pointers, tile: Value |
         share = member.rows // group.parts
         rows = None if tile is None else (first * share, last * share)
         if isinstance(member, Kernel):
-            KernelEmitter(function, member, pointers, rows, group.tile * share).emit()
+            KernelEmitter(function, member, pointers, rows, group.tile * share, in_loop).emit()
         elif isinstance(member, Matmul):
             _emit_matmul(function, member, pointers, rows, group.tile * share)
+        elif isinstance(member, Transpose):
+            emit_transpose(function, member, pointers, rows)
         else:
             assert isinstance(member, Sort)
             _emit_sort(function, member, pointers, rows)
 
 
-def define_task(module: Module, group: Group, buffers: Sequence[Buffer]) -> str:
+def define_task(module: Module, group: Group, buffers: Sequence[Buffer], in_loop: bool) -> str:
     """Define `void task(ptr table, i64 tile)`, where the table holds the addresses of `buffers`."""
     function = module.function(None, PTR, I64)
     table, tile = function.arguments
@@ -102,6 +107,10 @@ def define_task(module: Module, group: Group, buffers: Sequence[Buffer]) -> str:
         x: function.load(PTR, function.offset(table, i, PTR)) for i, x in enumerate(buffers)
     }
     emit_tile(
-        function, group, lambda x: addresses[x.home], tile if group.tile < group.parts else None
+        function,
+        group,
+        lambda x: addresses[x.home],
+        tile if group.tile < group.parts else None,
+        in_loop,
     )
     return module.define(function)

@@ -23,6 +23,8 @@ from wengert._impl.compiler.vectorizing import WIDEST_STRIDE, Loop, depth_of, pl
 
 Pointers = Callable[[Buffer], Value]
 
+_HOT_WORK = 1 << 18  # a kernel that does less, and only once, is kept short to compile
+
 
 def combine(operation: str, x: Value, y: Value, dtype: np.dtype) -> Value:
     return elementwise.emit(operation, x.function.unify(x, y), dtype, dtype)
@@ -58,6 +60,7 @@ class KernelEmitter:
         pointers: Pointers,
         rows: tuple[Value, Value] | None,
         tile_rows: int,
+        in_loop: bool,
     ) -> None:
         self._function, self._kernel, self._rows, self._tile_rows = (
             function,
@@ -66,7 +69,8 @@ class KernelEmitter:
             tile_rows,
         )
         self._pointers = {a.buffer: pointers(a.buffer) for a in kernel.accesses}
-        self._loops = plan_loops(kernel, tile_rows)
+        self._is_hot = in_loop or kernel.work >= _HOT_WORK
+        self._loops = plan_loops(kernel, tile_rows, self._is_hot)
         self._outer_count = sum(not loop.is_inner for loop in self._loops)
         self._vector = next((loop for loop in self._loops if loop.lanes > 1), None)
         self._lanes = self._vector.lanes if self._vector else 1
@@ -145,13 +149,13 @@ class KernelEmitter:
                 return body(begin)
             with function.nonempty_loop(begin, end, lanes) as counter:
                 return body(counter)
-        if end.number is not None:
+        if end.number is not None and (self._is_hot or span < lanes):
             whole = span - span % lanes
             if whole:
                 with function.nonempty_loop(0, whole, lanes) as counter:
                     body(counter)
             return body(function.constant(whole, I64), first_lanes(span - whole))
-        # One masked loop is shorter to compile, and a tile is short.
+        # One masked loop is shorter to compile than a loop and its tail.
         with function.nonempty_loop(begin, end, lanes) as counter:
             left = function.minimum(end - counter, lanes).to(I32)
             body(counter, function.constants(range(lanes), I32) < left)

@@ -23,6 +23,7 @@ from wengert._impl.compiler.routines.pool import parallel_for
 ENTRY = "wengert_entry"
 _INLINED_WORK = 1 << 13  # inside a loop, a group this small costs less than calling it would
 _MOST_TASKS = 256
+_LONGEST_RUN, _LONGEST_RUN_IN_LOOP = 24, 200  # steps
 
 
 class Emitted(NamedTuple):
@@ -54,6 +55,7 @@ class _FunctionEmitter:
         self._registers = Registers(function)
         self._held: dict[Buffer, Elements] = {}
         self._tables: dict[int, Value] = {}
+        self._unbroken = 0
         self.in_loop = False
 
     # Buffers
@@ -105,6 +107,10 @@ class _FunctionEmitter:
             self.step(step)
 
     def step(self, step: Step) -> None:
+        # LLVM schedules a basic block in quadratic time, so a branch cuts long ones short.
+        self._unbroken += 1
+        if self._unbroken > (_LONGEST_RUN_IN_LOOP if self.in_loop else _LONGEST_RUN):
+            self._stop_if_interrupted()
         match step:
             case ir.RegisterOp():
                 self._write(
@@ -138,11 +144,11 @@ class _FunctionEmitter:
             and self.in_loop
             and sum(member.work for member in group.members) <= _INLINED_WORK
         ):
-            emit_tile(function, group, self.pointer, None)
+            emit_tile(function, group, self.pointer, None, in_loop=True)
         else:
             buffers = _homes(group)
             task, table = (
-                define_task(function.module, group, buffers),
+                define_task(function.module, group, buffers, self.in_loop),
                 self._table(list(map(self.pointer, buffers))),
             )
             if tiles == 1:
@@ -197,6 +203,7 @@ class _FunctionEmitter:
             self._held[buffer] = lanes_of([variable.value for variable in parts])
 
     def _stop_if_interrupted(self) -> None:
+        self._unbroken = 0
         with self._function.when(interrupted(self._function), unlikely=True):
             self._fail(self._function.constant(INTERRUPTED_STATUS, I32))
 

@@ -238,7 +238,7 @@ class Matmul(RowStep):
 
     def __post_init__(self) -> None:
         self.rows = self.batch[0] if self.batch else self.m
-        self.work = math.prod(self.batch) * self.m * self.n * self.k // 2
+        self.work = math.prod(self.batch) * self.m * max(self.n, 16) * self.k
 
     def _access(self, x: Matrices, shape: tuple[int, int], has_rows: bool) -> Access:
         (step, *strides), sizes = (*x.batch_strides, *x.strides), (*self.batch, *shape)[1:]
@@ -253,6 +253,29 @@ class Matmul(RowStep):
             self._access(self.left, (self.m, self.k), True),
             self._access(self.right, (self.k, self.n), bool(self.batch)),
             Access(self.result, True, None, True),
+        ]
+
+
+@dataclass(eq=False)
+class Transpose(RowStep):
+    """`result`, of `shape`, from `operand` at `strides`. The unit stride is not the last one."""
+
+    source: Source
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    operand: Buffer
+    result: Buffer
+
+    def __post_init__(self) -> None:
+        self.rows, self.work = self.shape[0], 4 * self.result.size
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        by_rows = self.strides[0] * self.rows == self.operand.size
+        blocks_overlap = self.strides[0] == 1
+        return [
+            Access(self.operand, False, None, by_rows),
+            Access(self.result, True, None, not blocks_overlap),
         ]
 
 

@@ -231,7 +231,7 @@ def pack_columns(element: Type) -> Routine:
             cursor = function.variable(function.offset(target, left * rows + j, element))
             with function.loop(0, square_rows * size, side * size) as offset:
                 square = [function.load(element.vector(side), line + offset) for line in lines]
-                for vector in _transpose(square):
+                for vector in turn_over(square):
                     function.store(vector, cursor.value)
                     cursor.value = cursor.value + pitch
             with function.loop(square_rows, rows) as row:
@@ -244,7 +244,7 @@ def pack_columns(element: Type) -> Routine:
     return Routine(name, build)
 
 
-def _transpose(square: list[Value]) -> list[Value]:
+def turn_over(square: list[Value]) -> list[Value]:
     """Transpose by exchanging the off-diagonal blocks, of side 1, then 2, and so on."""
     square, side, block = list(square), len(square), 1
     while block < side:

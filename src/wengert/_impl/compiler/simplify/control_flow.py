@@ -15,6 +15,7 @@ from wengert._impl.compiler.simplify.hoisting import hoist
 from wengert._impl.control.cond import cond_p
 from wengert._impl.control.each import can_mask, has_loop, run_in_turn, run_masked
 from wengert._impl.control.scan import scan_p
+from wengert._impl.control.spmd.tasks import is_light
 from wengert._impl.control.while_loop import while_p
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray, shaped, unmapped_aval
@@ -75,12 +76,28 @@ def _scan(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
     if length == 1:
         results = jaxpr(*consts, *carry, *(shape.reshape(x, x.shape[1:]) for x in xs))
         return [shape.reshape(x, aval.shape) for x, aval in zip(results, avals)]
-    body, consts = _loop_body(trace, jaxpr, consts, jaxpr.in_avals[len(consts) :])
+    # Differentiation stacks one value under several names. Each is read and written only once.
+    rows = {id(x): (x, aval) for x, aval in zip(xs, jaxpr.in_avals[len(consts) + len(carry) :])}
+    fixed = len(consts) + len(carry)
+
+    def step(*operands: Any) -> list[Any]:
+        slices = dict(zip(rows, operands[fixed:]))
+        return jaxpr(*operands[:fixed], *(slices[id(x)] for x in xs))
+
+    varying = jaxpr.in_avals[len(consts) : fixed] + [aval for _, aval in rows.values()]
+    body, consts = _loop_body(trace, step, consts, varying)
     carry = trace.split_all(carry)
-    params |= {"jaxpr": body, "num_consts": len(consts), "num_carry": len(carry)}
-    return trace.join_all(
-        trace.stage(scan_p, [*consts, *carry, *trace.split_all(xs)], **params), avals
-    )
+    carry_out, ys = split_list(body.outvars, [len(carry)])
+    distinct = list(dict.fromkeys(ys))
+    params |= {
+        "jaxpr": body.replace(outvars=carry_out + distinct),
+        "num_consts": len(consts),
+        "num_carry": len(carry),
+    }
+    operands = [*consts, *carry, *trace.split_all([x for x, _ in rows.values()])]
+    final, stacks = split_list(trace.stage(scan_p, operands, **params), [len(carry)])
+    stacked = dict(zip(distinct, stacks))
+    return trace.join_all(final + [stacked[y] for y in ys], avals)
 
 
 def _while(
@@ -139,6 +156,20 @@ def _each(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
     lanes = _lanes(jaxpr, size, args, mapped) if has_loop(jaxpr) else size
     if lanes == size:
         return run_masked(*args, **params)
+    return _in_parallel(trace, args, lanes, **params)
+
+
+def _tasks(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
+    if params["size"] == 1:
+        return run_in_turn(*args, **params)
+    if is_light(params["jaxpr"]):
+        return run_masked(*args, **params)
+    return _in_parallel(trace, args, 1, **params)
+
+
+def _in_parallel(trace: Any, args: Sequence[Any], lanes: int, **params: Any) -> list[Any]:
+    """Make a task of every `lanes` elements."""
+    jaxpr, size, mapped = params["jaxpr"], params["size"], params["mapped"]
     count, shared = math.ceil(size / lanes), where_not(args, mapped)
 
     def blocks(x: Any) -> Any:
@@ -170,4 +201,5 @@ CONTROL_FLOW: dict[str | None, Callable[..., list[Any]]] = {
     "while": _while,
     "cond": _cond,
     "each": _each,
+    "tasks": _tasks,
 }
