@@ -117,6 +117,24 @@ def test_keys_pass_through_loops_and_gradients():
     np.testing.assert_allclose(value, total(2.0, random.PRNGKey(1)), rtol=1e-5)
 
 
+def test_wide_keys_compile_in_control_flow():
+    table = random.split(random.key(0, impl="rbg"), 40)
+
+    def shuffled(key, i):
+        def step(key, other):
+            key = lax.cond(key == other, lambda: table[i], lambda: random.fold_in(key, i))
+            return key, jnp.where(i > 1, key, other)
+
+        keys = lax.scan(step, key, table[:3].at[0].set(key))[1]
+        return keys[::-1], random.gamma(keys[1], 2.0)
+
+    keys, draws = wengert.jit(wengert.vmap(shuffled))(table[:4], jnp.arange(4))
+    with wengert.disable_jit():
+        for i in range(4):
+            assert (keys[i] == shuffled(table[i], i)[0]).all()
+            np.testing.assert_allclose(draws[i], shuffled(table[i], i)[1], rtol=1e-5)
+
+
 def test_enable_custom_prng_makes_typed_keys():
     with wengert.enable_custom_prng(True):
         assert random.PRNGKey(3) == random.key(3)

@@ -26,6 +26,7 @@ from wengert._impl.ops.shape import reshape
 from wengert._impl.transforms.batching import move_axis
 
 U32, U64 = np.dtype(np.uint32), np.dtype(np.uint64)
+WIDE_DTYPES: set[KeyDType] = set()  # those in use whose keys have over 64 bits
 
 
 class PRNGImpl(NamedTuple):
@@ -52,6 +53,8 @@ class KeyDType(dtypes.ExtendedDType):
         self._impl, self.name = impl, f"key<{impl.tag}>"
         self.itemsize = 4 * math.prod(impl.key_shape)
         self.storage = np.dtype(f"{'u' if self.itemsize <= 8 else 'V'}{self.itemsize}")
+        if self.itemsize > 8:
+            WIDE_DTYPES.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return key_dtype_of, (self._impl,)
