@@ -6,6 +6,7 @@ SUBMODULES = frozenset(
     abstract_arrays api_util core custom_batching debug experimental extend interpreters
     linear_util monitoring profiler typing util
     example_libraries
+    distributed sharding
     compat dtypes errors flatten_util image lax nn numpy ops random scipy tree tree_util
     """.split()
 )
@@ -18,16 +19,35 @@ EXPORTS = {
     "_impl.api.inspection": "ShapeDtypeStruct eval_shape make_jaxpr",
     "_impl.api.checkpoint": "checkpoint",
     "_impl.api.jacobians": "hessian jacfwd jacrev",
-    "_impl.api.transfer": "block_until_ready device_get device_put",
+    "_impl.api.assembling": """
+        make_array_from_callback make_array_from_process_local_data
+        make_array_from_single_device_arrays
+    """,
+    "_impl.api.distributed": "clear_backends",
+    "_impl.api.pmap": "pmap soft_pmap",
+    "_impl.api.shard_map": "shard_map",
+    "_impl.api.transfer": """
+        block_until_ready device_get device_put device_put_replicated device_put_sharded
+        transfer_guard
+    """,
+    "_impl.runtime.devices": """
+        Device default_backend device_count devices local_device_count local_devices process_count
+        process_index process_indices
+    """,
+    "_impl.runtime.mesh": "make_mesh set_mesh",
+    "_impl.runtime.placement": "Shard",
+    "_impl.runtime.sharding": "NamedSharding",
     "_impl.api.jit": "clear_caches jit",
     "_impl.api.unsupported": "Ref new_ref",
     "_impl.api.vmap": "vmap",
+    "_impl.api.xla_computation": "xla_computation",
     "_impl.base.config": """
         check_tracer_leaks debug_infs debug_nans default_device default_matmul_precision
         default_prng_impl disable_jit enable_checks enable_custom_prng
         enable_custom_vjp_by_custom_transpose enable_x64 explain_cache_misses
         jax2tf_associative_scan_reductions log_compiles numpy_dtype_promotion numpy_rank_promotion
-        threefry_partitionable
+        threefry_partitionable transfer_guard_device_to_device transfer_guard_device_to_host
+        transfer_guard_host_to_device
     """,
     "_impl.base.dtypes": "float0",
     "_impl.control.closures": "closure_convert custom_gradient",
@@ -50,6 +70,11 @@ EXPORTS = {
 ALIASES = {
     "ad": "interpreters.ad",
     "xla": "interpreters.xla",
+    "P": "_impl.runtime.sharding:PartitionSpec",
+    "host_count": "_impl.runtime.devices:process_count",
+    "host_id": "_impl.runtime.devices:process_index",
+    "host_ids": "_impl.runtime.devices:process_indices",
+    "pxla": "interpreters.pxla",
     "jacobian": "_impl.api.jacobians:jacrev",
     "remat": "_impl.api.checkpoint:checkpoint",
     "typeof": "_impl.core.array:aval_of",

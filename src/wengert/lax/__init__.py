@@ -5,6 +5,7 @@ from typing import Any as _Any
 
 import wengert._impl.runtime.executable  # noqa: F401 (it runs the large eager operations)
 import wengert.numpy  # noqa: F401 (it gives arrays their methods)
+from wengert._impl.api.constraints import with_sharding_constraint
 from wengert._impl.control.branches import cond, switch
 from wengert._impl.control.cond import cond_p
 from wengert._impl.control.linear_solve import custom_linear_solve, linear_solve_p
@@ -734,6 +735,7 @@ __all__ = [
     "unstack_p",
     "while_loop",
     "while_p",
+    "with_sharding_constraint",
     "xor_p",
     "zeta",
     "zeta_p",

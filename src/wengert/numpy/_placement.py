@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from wengert._impl.runtime.devices import devices
+from wengert._impl.runtime.placement import commit
+
 
 def place(x: Any, device: Any = None, out_sharding: Any = None) -> Any:
     """`x` on the device or with the sharding that the caller asked for, if any."""
@@ -11,9 +14,9 @@ def place(x: Any, device: Any = None, out_sharding: Any = None) -> Any:
         return x
     if device is not None and out_sharding is not None:
         raise ValueError("Pass `device` or `out_sharding`, not both.")
-    raise NotImplementedError("Arrays can't be placed on a chosen device or sharding yet.")
+    return commit(x, out_sharding if device is None else device)
 
 
 def available_devices() -> list[Any]:
     """The devices that `place` accepts."""
-    return []
+    return devices()

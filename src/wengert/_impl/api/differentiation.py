@@ -12,6 +12,7 @@ from wengert._impl.base.lists import merge, where
 from wengert._impl.base.source import api_boundary, at_user_line, function_name, wraps
 from wengert._impl.base.tree import Partial, PyTreeDef, tree_flatten, tree_leaves, tree_map
 from wengert._impl.control.bodies import cast_like, flatten_arrays, flatten_results
+from wengert._impl.control.spmd.variance import match_cotangents, witnesses
 from wengert._impl.core.array import abstractify, aval_of, from_numpy, is_array_like
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.trace import state
@@ -154,7 +155,8 @@ class _Derivative:
         )
 
     @api_boundary
-    def pull_back(self, residuals: Sequence[Any], *cotangent: Any) -> Any:
+    def pull_back(self, saved: Any, *cotangent: Any) -> Any:
+        residuals, primals_seen, results_seen = saved
         if len(cotangent) != 1:
             raise TypeError(
                 at_user_line(
@@ -164,7 +166,9 @@ class _Derivative:
             )
         given = _matching("cotangent", cotangent[0], self._out_tree, self._out_avals)
         unknown = [UndefinedPrimal(aval.to_tangent_aval()) for aval in self._in_avals]
-        pulled = backward_pass(self._jaxpr, [*residuals, *unknown], where(given, self._nonzero))
+        given = match_cotangents(where(given, self._nonzero), results_seen, entering=True)
+        pulled = backward_pass(self._jaxpr, [*residuals, *unknown], given)
+        pulled = match_cotangents(pulled, primals_seen, entering=False)
         return self._in_tree.unflatten(map(instantiate_zeros, pulled))
 
 
@@ -175,9 +179,16 @@ def _linearize(
     flat = _Flat(fun, tree, has_aux)
     linearized = linearize_flat(flat, leaves)
     derivative = _Derivative(linearized, tree, flat.out_tree, leaves)
+    saved: Any = linearized.residuals
+    if direction == "pull_back":
+        saved = (
+            saved,
+            witnesses(leaves),
+            witnesses(where(linearized.results, linearized.nonzero_out)),
+        )
     pair = (
         flat.out_tree.unflatten(linearized.results),
-        Partial(getattr(derivative, direction), linearized.residuals),
+        Partial(getattr(derivative, direction), saved),
     )
     return (*pair, flat.aux) if has_aux else pair
 

@@ -41,7 +41,15 @@ class Jitted(KeepsTraces):
     """A function that `jit` has wrapped."""
 
     # In slots, so that `functools.wraps` doesn't copy them to a wrapper.
-    __slots__ = ("_fun", "_options", "_placement", "_static", "_donated", "_fast_paths", "_paths_by_signature")
+    __slots__ = (
+        "_fun",
+        "_options",
+        "_placement",
+        "_static",
+        "_donated",
+        "_fast_paths",
+        "_paths_by_signature",
+    )
 
     def __init__(self, fun: Callable[..., Any], options: dict[str, Any]) -> None:
         check_callable(fun)

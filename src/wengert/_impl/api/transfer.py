@@ -1,14 +1,51 @@
-"""Moving data between NumPy and arrays, and waiting for it."""
+"""Moving data between NumPy and devices, and waiting for it."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from wengert._impl.api.constraints import places_by_leaf
+from wengert._impl.base import config
 from wengert._impl.base.source import api_boundary
-from wengert._impl.base.tree import tree_leaves, tree_map
-from wengert._impl.core.array import Array, as_array
+from wengert._impl.base.tree import tree_flatten, tree_leaves, tree_map
+from wengert._impl.core import hooks
+from wengert._impl.core.array import Array, ConcreteArray, as_array
+from wengert._impl.ops.markers import copy_p
+from wengert._impl.ops.shape import stack
+from wengert._impl.runtime.devices import Device
+from wengert._impl.runtime.mesh import Mesh
+from wengert._impl.runtime.placement import as_sharding, commit
+from wengert._impl.runtime.sharding import NamedSharding, PartitionSpec
+from wengert._impl.runtime.transfer_guard import guard_transfer
+
+
+@contextmanager
+def transfer_guard(new_val: str) -> Iterator[None]:
+    """Allow, log or disallow transfers of all three kinds."""
+    with (
+        config.transfer_guard(new_val),
+        config.transfer_guard_host_to_device(new_val),
+        config.transfer_guard_device_to_device(new_val),
+        config.transfer_guard_device_to_host(new_val),
+    ):
+        yield
+
+
+def guard_arguments(leaves: Sequence[Any]) -> bool:
+    """Apply the guard to the host values that a compiled call takes. True if one is in force."""
+    if (config.transfer_guard_host_to_device.value or config.transfer_guard.value) in (
+        None,
+        "allow",
+    ):
+        return False
+    for x in leaves:
+        if not isinstance(x, Array):
+            guard_transfer("host_to_device", x, explicit=False)
+    return True
 
 
 def block_until_ready(x: Any) -> Any:
@@ -19,13 +56,70 @@ def block_until_ready(x: Any) -> Any:
     return x
 
 
+def _put(x: Any, place: Any) -> Any:
+    if not isinstance(x, Array):
+        guard_transfer("host_to_device", x, explicit=True)
+    elif place is not None and isinstance(x, ConcreteArray) and x.sharding != as_sharding(place):
+        guard_transfer("device_to_device", x, explicit=True)
+    if place is not None:
+        return commit(x, place)
+    return as_array(x) if hooks.plugins is None else hooks.plugins().on_default_device(as_array(x))
+
+
 @api_boundary
-def device_put(x: Any) -> Any:
-    """The pytree `x`, with its leaves as arrays."""
-    return tree_map(as_array, x)
+def device_put(
+    x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None
+) -> Any:
+    """The pytree `x` as arrays, committed to the devices or shardings of the prefix tree `device`.
+
+    The devices of a process share memory, so an array is copied only if `may_alias` is False.
+    `src` and `donate` are hints.
+    """
+    leaves, tree = tree_flatten(x)
+    if may_alias is not None:
+        flags = places_by_leaf("device_put may_alias", may_alias, x)
+        leaves = [copy_p.bind(leaf) if flag is False else leaf for leaf, flag in zip(leaves, flags)]
+    places = [None] * len(leaves) if device is None else places_by_leaf("device_put", device, x)
+    return tree.unflatten(map(_put, leaves, places))
+
+
+@api_boundary
+def device_put_sharded(shards: Sequence[Any], devices: Sequence[Device]) -> Any:
+    """One pytree for each device, stacked along a new first axis as `pmap` takes them."""
+    if not isinstance(shards, Sequence):
+        raise TypeError(f"device_put_sharded `shards` input must be a sequence; got {type(shards)}")
+    if len(shards) != len(devices) or not shards:
+        raise ValueError(
+            f"len(shards) = {len(shards)} must equal len(devices) = {len(devices)}, and not be 0."
+        )
+    sharding = NamedSharding(Mesh(devices, "devices"), PartitionSpec("devices"))
+
+    def stacked(*parts: Any) -> Any:
+        arrays = [_put(x, None) for x in parts]
+        if other := next((x.aval for x in arrays if not x.aval.matches(arrays[0].aval)), None):
+            raise ValueError(
+                "the shards passed to device_put_sharded must have consistent shape and dtype, but "
+                f"got {arrays[0].aval} and {other}."
+            )
+        with transfer_guard("allow"):
+            return commit(stack(arrays), sharding)
+
+    return tree_map(stacked, *shards)
+
+
+def device_put_replicated(x: Any, devices: Sequence[Device]) -> Any:
+    """The pytree `x` for each device, stacked along a new first axis as `pmap` takes it."""
+    if not isinstance(devices, Sequence) or not devices:
+        raise ValueError(
+            "`devices` argument to `device_put_replicated` must be a non-empty sequence."
+        )
+    return device_put_sharded([device_put(x)] * len(devices), devices)
 
 
 def _to_host(x: Any) -> Any:
+    if isinstance(x, ConcreteArray) and type(x) is not ConcreteArray and x.aval.kind != "k":
+        guard_transfer("device_to_host", x, explicit=True)
+        return x.fetch()  # type: ignore[attr-defined]
     return np.asarray(x) if isinstance(x, Array) and x.aval.kind != "k" else x
 
 

@@ -1,4 +1,4 @@
-"""Emits `foreign_call`: LAPACK and BLAS by address, or a call back into Python."""
+"""Emits `foreign_call`: LAPACK, BLAS and MPI by address, or a call back into Python."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from collections.abc import Sequence
 from wengert._impl.compiler.llvm.builder import Function, Value
 from wengert._impl.compiler.routines.host import emit_host_call, raise_pending_error
 from wengert._impl.compiler.routines.lapack import emit_lapack_call
+from wengert._impl.compiler.routines.mpi import emit_mpi_call
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.foreign import HostFunction
 from wengert._impl.ops.linalg.lapack import LapackCall
+from wengert._impl.ops.messages import MpiCall
 
 __all__ = ["emit_foreign_call", "raise_pending_error"]
 
 
 def emit_foreign_call(
     function: Function,
-    target: HostFunction | LapackCall,
+    target: HostFunction | LapackCall | MpiCall,
     operand_pointers: Sequence[Value],
     operand_avals: Sequence[ShapedArray],
     result_pointers: Sequence[Value],
@@ -26,5 +28,8 @@ def emit_foreign_call(
     if isinstance(target, HostFunction):
         pointers = [*operand_pointers, *result_pointers]
         return emit_host_call(function, target, pointers, operand_avals, result_avals)
+    if isinstance(target, MpiCall):
+        emit_mpi_call(function, target, operand_pointers, result_pointers)
+        return None
     emit_lapack_call(function, target, operand_pointers, result_pointers, result_avals)
     return None

@@ -56,10 +56,11 @@ class Array:
 class ConcreteArray(Array):
     """An array with data, which is C-contiguous, aligned, and never written once it is shared.
 
-    Native code reads and fills both slots. `_value` is None after deletion or donation.
+    Native code reads and fills `aval` and `_value`. `_value` is None after deletion or donation.
     """
 
-    __slots__ = ("aval", "_value", "__weakref__")
+    __slots__ = ("aval", "_value", "_sharding", "__weakref__")
+    _sharding: Any  # unset, unless the array is committed to devices
 
     def __init__(self, aval: ShapedArray, value: Any) -> None:
         self.aval = aval
@@ -172,7 +173,10 @@ class ConcreteArray(Array):
         return ConcreteArray(self.aval, self.storage)
 
     def __deepcopy__(self, memo: Any) -> ConcreteArray:
-        return self.__copy__()
+        duplicate = self.__copy__()
+        if hasattr(self, "_sharding"):
+            duplicate._sharding = self._sharding
+        return duplicate
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.storage, self.dtype, self.weak_type)

@@ -7,6 +7,7 @@ rules, into operations on the stacked values of all its elements.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,6 +28,7 @@ from wengert._impl.transforms.jvp import deflinear
 Permutation = tuple[tuple[int, int], ...]
 
 
+@dataclass(frozen=True)
 class Span:
     """The part of an axis of `total` elements that one process holds: here, all of it.
 
@@ -34,8 +36,9 @@ class Span:
     of devices has its span as the `spmd_name` of its `BatchAxis`.
     """
 
-    def __init__(self, start: int, count: int, total: int) -> None:
-        self.start, self.count, self.total = start, count, total
+    start: int
+    count: int
+    total: int
 
     def own(self, whole: Any) -> Any:
         """This process's part of something that has an entry for every element."""

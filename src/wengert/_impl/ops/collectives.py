@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -43,12 +45,31 @@ def axis_size(axis_name: Any) -> int:
     return math.prod(map(trace.axis_size, _names(axis_name)))
 
 
+_shared_indices = threading.local()
+
+
+def _binding(name: Hashable) -> str:
+    """Tells the innermost axis of this name from any that it hides."""
+    return str(max(i for i, (bound, _) in enumerate(trace.state.axis_sizes) if bound == name))
+
+
+@contextmanager
+def sharing_index(name: Hashable) -> Iterator[None]:
+    """Compute an axis's index now. A loop that then asks for it holds no collective on that account."""
+    vars(_shared_indices)[key := _binding(name)] = primitives.axis_index_p.bind(axis_name=name)
+    try:
+        yield
+    finally:
+        del vars(_shared_indices)[key]
+
+
 def axis_index(axis_name: Any) -> Any:
     """The position of this element along a named axis."""
     index = None
     for name in _names(axis_name):
         size = np.int32(trace.axis_size(name))
-        own = primitives.axis_index_p.bind(axis_name=name)
+        own = vars(_shared_indices).get(_binding(name))
+        own = primitives.axis_index_p.bind(axis_name=name) if own is None else own
         index = own if index is None else elementwise.add(elementwise.mul(index, size), own)
     return as_array(np.int32(0)) if index is None else index
 
@@ -128,7 +149,7 @@ def _summable(x: Any) -> Any:
 def psum(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
     """The sum of the pytree `x` over a named axis, or over each of some groups of its elements.
 
-    Booleans are counted. The sum of a Python number is a Python number: `psum(1, name)` is the size.
+    Booleans are counted. A Python number gives a Python number: `psum(1, name)` is the size.
     """
     groups = axis_index_groups
 
@@ -292,7 +313,7 @@ def pswapaxes(x: Any, axis_name: Any, axis: int, *, axis_index_groups: Groups = 
 
 
 def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
-    """Send `x` along each (source, destination) pair. An element that is sent nothing gets zeros."""
+    """Send `x` along each (source, destination) pair. Those that are sent nothing get zeros."""
     names = _names(axis_name)
     size = axis_size(names)
     pairs = tuple((operator.index(a) % size, operator.index(b) % size) for a, b in perm)

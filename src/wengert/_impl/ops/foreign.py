@@ -87,7 +87,7 @@ def _evaluate(
 
 
 def _effects(*avals: ShapedArray, target: Any, **params: Any) -> Effects:
-    has_effect = isinstance(target, HostFunction) and target.ordered_effect
+    has_effect = getattr(target, "ordered_effect", False)
     return frozenset([HOST_EFFECT]) if has_effect else NO_EFFECTS
 
 

@@ -158,9 +158,13 @@ build: Callable[[Jaxpr, tuple[int, ...]], Executable] = Executable
 
 
 def executable_for(jaxpr: Jaxpr, donated: tuple[int, ...] = ()) -> Executable:
-    return jaxpr.memoize(
-        ("executable", donated), lambda: with_placement(build(jaxpr, donated), jaxpr)
-    )
+    def for_host() -> Any:
+        key = ("executable", donated)
+        return jaxpr.memoize(key, lambda: with_placement(build(jaxpr, donated), jaxpr))
+
+    if (plugins := hooks.plugins) is None:
+        return for_host()
+    return jaxpr.memoize(("router", donated), lambda: plugins().Router(jaxpr, donated, for_host))
 
 
 hooks.run_compiled = lambda jaxpr, args: executable_for(jaxpr).run(args)

@@ -1,0 +1,147 @@
+"""Arrays made from parts, and values that processes share. Every process holds the whole result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.base.source import api_boundary, at_user_line
+from wengert._impl.base.tree import tree_map
+from wengert._impl.core.array import ConcreteArray, as_array
+from wengert._impl.core.avals import Shape
+from wengert._impl.ops.convert import convert_element_type
+from wengert._impl.ops.messages import RemoteSpan
+from wengert._impl.ops.shape import collapse, reshape, stack
+from wengert._impl.runtime import devices as backend
+from wengert._impl.runtime.placement import commit
+from wengert._impl.runtime.sharding import Index, Sharding
+
+
+def _from_each_process(x: Any, purpose: str) -> Any:
+    """Every process's `x`, stacked."""
+    x, job = as_array(x), backend.job
+    x = reshape(x, (1, *x.shape))
+    if job is None:
+        return x
+    job.agree(f"calls {purpose} with {x.aval.str_short()}")
+    return RemoteSpan(job.rank, 1, job.size, job.everyone).gather(x)
+
+
+@api_boundary
+def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
+    """Every process's pytree, as NumPy arrays, stacked or concatenated. A global array stays whole."""
+
+    def gather(x: Any) -> np.ndarray:
+        if not (isinstance(x, ConcreteArray) and not x.sharding.is_fully_addressable):
+            x = _from_each_process(x, "process_allgather")
+            x = collapse(x, 0, 2) if tiled and x.ndim > 1 else x
+        return np.asarray(x)
+
+    return tree_map(gather, in_tree)
+
+
+@api_boundary
+def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:
+    """The pytree of the source process, by default the first. All must pass equal shapes."""
+    chosen = backend.process_index() == 0 if is_source is None else bool(is_source)
+    (sources,) = np.nonzero(np.asarray(_from_each_process(chosen, "broadcast_one_to_all")))
+    if len(sources) != 1:
+        raise ValueError(f"Exactly one process must be the source, but {sources.tolist()} are.")
+    gather = lambda x: np.asarray(_from_each_process(x, "broadcast_one_to_all"))[sources[0], ...]
+    return tree_map(gather, in_tree)
+
+
+def sync_global_devices(name: str) -> None:
+    """Wait until every process has reached a barrier of this name."""
+    if backend.job is not None:
+        backend.job.agree(f"waits at the barrier {name!r}")
+
+
+def _assemble(shape: Shape, sharding: Sharding, parts: Sequence[Any], dtype: Any) -> Any:
+    """The array of which this process's devices, in the sharding's order, have these parts."""
+    block, places = sharding.shard_shape(shape), sharding.devices_indices_map(shape)
+    parts = [as_array(x) if dtype is None else convert_element_type(x, dtype) for x in parts]
+    expected = len(sharding.addressable_devices)
+    if len(parts) != expected or any(x.shape != block for x in parts):
+        raise ValueError(
+            at_user_line(
+                f"An array of shape {shape} with {sharding} needs {expected} local parts of shape "
+                f"{block}, but got {[x.shape for x in parts]}."
+            )
+        )
+    stacked = stack(parts)
+    if not sharding.is_fully_addressable:
+        stacked = collapse(_from_each_process(stacked, "make_array"), 0, 2)
+    whole = np.empty(shape, stacked.storage.dtype)
+    for device, part in zip(
+        sorted(places, key=lambda x: x.process_index), stacked.storage, strict=True
+    ):
+        whole[places[device]] = part
+    return commit(ConcreteArray(stacked.aval.with_shape(shape), whole), sharding)
+
+
+@api_boundary
+def make_array_from_callback(
+    shape: Shape, sharding: Sharding, data_callback: Callable[[Index], Any], dtype: Any = None
+) -> Any:
+    """An array whose part on each local device is `data_callback` of that part's index."""
+    indices = sharding.addressable_devices_indices_map(shape).values()
+    return _assemble(tuple(shape), sharding, list(map(data_callback, indices)), dtype)
+
+
+@api_boundary
+def make_array_from_single_device_arrays(
+    shape: Shape, sharding: Sharding, arrays: Sequence[Any], *, dtype: Any = None
+) -> Any:
+    """An array from a part that is committed to each local device."""
+    by_device = {x.device: x for x in arrays}
+    devices = sharding.addressable_devices_indices_map(shape)
+    if by_device.keys() != devices.keys() or len(arrays) != len(devices):
+        raise ValueError(
+            at_user_line(
+                f"Expected one array on each of {list(devices)}, got {[x.device for x in arrays]}."
+            )
+        )
+    return _assemble(tuple(shape), sharding, [by_device[x] for x in devices], dtype)
+
+
+@api_boundary
+def make_array_from_process_local_data(
+    sharding: Sharding, local_data: Any, global_shape: Shape | None = None
+) -> Any:
+    """Arrays from the parts that belong to this process, which `local_data` has joined in order."""
+
+    def build(x: Any) -> Any:
+        x = np.asarray(x)
+        probe = (sharding.num_devices,) * x.ndim
+        indices = sharding.addressable_devices_indices_map(probe).values()
+        steps = sharding.shard_shape(probe)
+        # Along each axis, the numbers of the blocks that this process has.
+        held = [
+            sorted({(i[axis].start or 0) // n for i in indices}) for axis, n in enumerate(steps)
+        ]
+        implied = (
+            n * whole // step // len(own)
+            for n, whole, step, own in zip(x.shape, probe, steps, held)
+        )
+        shape = tuple(implied if global_shape is None else global_shape)
+        block = sharding.shard_shape(shape)
+        if any(
+            n not in (whole, size * len(own))
+            for n, whole, size, own in zip(x.shape, shape, block, held)
+        ):
+            raise ValueError(f"Local data of shape {x.shape} does not fit {shape} and {sharding}.")
+
+        def part(index: Index) -> np.ndarray:
+            local = list(index)
+            for axis, (size, own) in enumerate(zip(block, held)):
+                if x.shape[axis] != shape[axis]:
+                    start = own.index(index[axis].start // size) * size
+                    local[axis] = slice(start, start + size)
+            return x[tuple(local)]
+
+        return make_array_from_callback(shape, sharding, part)
+
+    return tree_map(build, local_data)

@@ -1,0 +1,194 @@
+"""Cutting a program at its collectives, into stretches that each device runs on its own.
+
+Batching the cut program over a device axis turns its collectives into array operations, and
+multiplies the number of tasks in each stretch.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wengert._impl.base.lists import merge, where
+from wengert._impl.control.bodies import higher_order
+from wengert._impl.control.each import Mapped, run_in_turn, run_masked
+from wengert._impl.control.spmd.failure import raise_if
+from wengert._impl.control.spmd.variance import resolve
+from wengert._impl.core.avals import unmapped_aval
+from wengert._impl.core.effects import NamedAxisUse, has_side_effect
+from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
+from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.staging import stage_closed
+from wengert._impl.ops.axis_primitives import pmax_p, pmin_p
+from wengert._impl.ops.compare import ne
+from wengert._impl.ops.convert import convert
+from wengert._impl.ops.shape import reshape
+from wengert._impl.transforms.batching import BatchAxis, place_batch
+from wengert._impl.transforms.dce import keep_inputs, prune
+
+_SMALL = 4096  # elements in one value, below which straight-line code is not worth a thread
+
+
+def is_light(jaxpr: Jaxpr) -> bool:
+    """Whether the tasks are better run together, as the lanes of vectors, than on threads."""
+    for eqn in jaxpr.eqns:
+        primitive = eqn.primitive
+        if primitive.name in ("jit", "checkpoint", "custom_jvp_call", "custom_vjp_call"):
+            if not all(map(is_light, eqn.inner_jaxprs())):
+                return False
+        elif eqn.effects or "callback" in primitive.name or not primitive.is_builtin:
+            return False
+        elif any(eqn.inner_jaxprs()) or (primitive.batch is None and eqn.invars):
+            return False
+        elif any(x.aval.size >= _SMALL for x in (*eqn.invars, *eqn.outvars)):
+            return False
+    return True
+
+
+def _run(*args: Any, **params: Any) -> list[Any]:
+    return (run_masked if is_light(params["jaxpr"]) else run_in_turn)(*args, **params)
+
+
+def _bind_pruned(
+    jaxpr: Jaxpr, used: Sequence[bool], args: Sequence[Any], size: int, mapped: Sequence[bool]
+) -> list[Any]:
+    jaxpr, read = prune(jaxpr, used)
+    return tasks_p.bind(
+        *where(args, read),
+        jaxpr=keep_inputs(jaxpr, read),
+        size=size,
+        mapped=tuple(where(mapped, read)),
+    )
+
+
+def _batch(
+    axis: BatchAxis, args: Any, axes: Any, *, jaxpr: Jaxpr, size: int, mapped: Mapped
+) -> Any:
+    batched = [position is not None for position in axes]
+    has_effect = has_side_effect(jaxpr.effects)
+    varying = [True] * len(jaxpr.outvars) if has_effect else resolve(jaxpr, None, batched)[1]
+    common: list[Any] = []
+    separate: list[Any] = []
+    if not all(varying):  # these are computed once, not by every device
+        known = [not flag for flag in varying]
+        if any(where(batched, prune(jaxpr, known)[1])):  # an operand that pruning can't remove
+            varying = [True] * len(varying)
+        else:
+            common = _bind_pruned(jaxpr, known, args, size, mapped)
+    if has_effect or any(varying):
+        operands = list(args)
+        for i, (x, position, flag) in enumerate(zip(args, axes, mapped)):
+            if flag or position is not None:
+                x = place_batch(x, position, axis.size)
+                x = x if flag else place_batch(x, None, size, 1)
+                operands[i] = reshape(x, (axis.size * size, *x.shape[2:]))
+        flags = [a or b for a, b in zip(batched, mapped)]
+        results = _bind_pruned(jaxpr, varying, operands, axis.size * size, flags)
+        separate = [reshape(x, (axis.size, size, *x.shape[1:])) for x in results]
+    return merge(varying, separate, common), [0 if flag else None for flag in varying]
+
+
+# As `each_p`, but every element is a task for a thread, and its effects are in no order with others'.
+tasks_p: Primitive = higher_order(
+    "tasks",
+    lambda *avals, jaxpr, size, mapped: [unmapped_aval(size, 0, x) for x in jaxpr.out_avals],
+    decomposition=_run,
+    eager_rule=_run,
+    axis_batch=_batch,
+)
+
+
+def _named_axes(eqn: Equation) -> list[Hashable]:
+    return [effect.name for effect in eqn.effects if isinstance(effect, NamedAxisUse)]
+
+
+def _kind(eqn: Equation) -> str:
+    """Effects get a stretch of their own, as all the results of that count as varying."""
+    if _named_axes(eqn) or eqn.primitive.name == "spmd":
+        return "collective"
+    return "effect" if has_side_effect(eqn.effects) else "pure"
+
+
+def _agreed(choice: Any, names: Sequence[Hashable]) -> Any:
+    """`choice`, as one value for all devices, or an error if they have different ones."""
+    highest = lowest = convert(
+        choice, choice.dtype if choice.aval.kind != "b" else np.dtype(np.int32)
+    )
+    for name in names:
+        highest, lowest = pmax_p.bind(highest, axis_name=name), pmin_p.bind(lowest, axis_name=name)
+    task = stage_closed(_refuse_disagreement, [highest.aval, lowest.aval])
+    tasks_p.bind(highest, lowest, jaxpr=task, size=1, mapped=(False, False))
+    return convert(highest, choice.dtype)
+
+
+def _refuse_disagreement(highest: Any, lowest: Any) -> list[Any]:
+    raise_if(ne(highest, lowest), _report_disagreement)
+    return []
+
+
+def _report_disagreement() -> list[Any]:
+    raise RuntimeError(
+        "Devices took different paths through a `cond` or `while_loop` that holds a collective, "
+        "which all must reach together. Make its predicate the same on all, as with `pmax`."
+    )
+
+
+class Cutter:
+    """Cuts programs for some axes. Devices in `remote` ones can't mask each other's paths."""
+
+    def __init__(self, names: Sequence[Hashable], remote: bool) -> None:
+        self._names, self._remote = names, remote
+
+    def run(self, jaxpr: Jaxpr, *args: Any) -> list[Any]:
+        """Apply `jaxpr` under the current trace, with a `tasks_p` for each stretch."""
+        env = dict(zip(jaxpr.invars, args))
+        read = lambda x: env[x] if type(x) is Var else x.array
+        last_use = {x: i for i, eqn in enumerate(jaxpr.eqns) for x in eqn.invars}
+        last_use |= dict.fromkeys(jaxpr.outvars, len(jaxpr.eqns))
+        end = 0
+        for kind, group in itertools.groupby(jaxpr.eqns, _kind):
+            eqns = list(group)
+            end += len(eqns)
+            if kind == "collective":
+                for eqn in eqns:
+                    env.update(
+                        zip(eqn.outvars, self._communicate(eqn, list(map(read, eqn.invars))))
+                    )
+                continue
+            inputs = list(dict.fromkeys(x for eqn in eqns for x in eqn.invars if x in env))
+            outputs = [x for eqn in eqns for x in eqn.outvars if last_use.get(x, -1) >= end]
+            stretch = Jaxpr((), inputs, outputs, eqns)
+            results = tasks_p.bind(
+                *map(read, inputs), jaxpr=stretch, size=1, mapped=(False,) * len(inputs)
+            )
+            env.update((var, reshape(x, var.aval.shape)) for var, x in zip(outputs, results))
+        return list(map(read, jaxpr.outvars))
+
+    def _cut(self, value: Any, finish: Callable[[list[Any]], list[Any]] = list) -> Any:
+        if type(value) is tuple:
+            return tuple(map(self._cut, value))
+        if isinstance(value, Jaxpr):
+            return stage_closed(lambda *args: finish(self.run(value, *args)), value.in_avals)
+        return value
+
+    def _communicate(self, eqn: Equation, args: list[Any]) -> Sequence[Any]:
+        primitive, params = eqn.primitive, eqn.params
+        name = primitive.name if primitive.is_builtin else None
+        if name in ("jit", "checkpoint", "custom_jvp_call", "custom_vjp_call"):
+            return primitive.decomposition(  # type: ignore[misc]
+                *args, **{key: self._cut(value) for key, value in params.items()}
+            )
+        if name in ("scan", "while", "cond", "each"):
+            params = {key: self._cut(value) for key, value in params.items()}
+        if self._remote or has_side_effect(eqn.effects):
+            names = [axis for axis in self._names if axis in _named_axes(eqn)]
+            if name == "cond":
+                args[0] = _agreed(args[0], names)
+            elif name == "while":
+                agree = lambda results: [_agreed(results[0], names)]
+                params["cond_jaxpr"] = self._cut(eqn.params["cond_jaxpr"], agree)
+        results = primitive.bind(*args, **params)
+        return results if primitive.multiple_results else [results]

@@ -1,0 +1,5 @@
+"""Arranging devices for a mesh."""
+
+from wengert._impl.runtime.mesh import create_device_mesh
+
+__all__ = ["create_device_mesh"]
