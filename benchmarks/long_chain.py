@@ -1,7 +1,7 @@
 """How compile time grows with a program's length: `python benchmarks/long_chain.py`.
 
 It takes the CPU time of `jit(vmap(grad(f)))` for chains of 2,000 and 20,000 operations,
-without the disk cache.
+without the disk cache. An argument sets the batch size.
 """
 
 import sys
@@ -13,17 +13,18 @@ import wengert as jax
 import wengert.numpy as jnp
 
 LENGTHS, LIMIT = (2_000, 20_000), 13
+BATCH = int(sys.argv[1]) if len(sys.argv) > 1 else 64
 
 
-def seconds_by_stage(length, seed):
-    constants = np.random.default_rng(seed).uniform(0.001, 0.002, length // 4).tolist()
+def seconds_by_stage(length):
+    constants = np.random.default_rng(length).uniform(0.001, 0.002, length // 4).tolist()
 
     def chain(x):
         for constant in constants:
             x = x - jnp.sin(x + constant) * constant
         return x
 
-    x, times = jnp.linspace(0, 1, 64), [time.process_time()]
+    x, times = jnp.linspace(0, 1, BATCH), [time.process_time()]
     traced = jax.jit(jax.vmap(jax.grad(chain))).trace(x)
     times.append(time.process_time())
     result = traced.lower().compile()(x)
@@ -38,10 +39,10 @@ def seconds_by_stage(length, seed):
 
 def main():
     jax.config.update("jax_enable_compilation_cache", False)
-    seconds_by_stage(40, 0)  # the compiler's own start-up is not part of either figure
+    seconds_by_stage(40)  # the compiler's own start-up is not part of either figure
     totals = []
     for length in LENGTHS:
-        tracing, compiling = min((seconds_by_stage(length, seed) for seed in (1, 2)), key=sum)
+        tracing, compiling = seconds_by_stage(length)
         totals.append(tracing + compiling)
         print(f"{length:6} operations: transform {tracing:6.2f} s, compile {compiling:6.2f} s")
     print(f"ten times the operations take {totals[1] / totals[0]:.1f} times as long")
