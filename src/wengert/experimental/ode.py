@@ -146,19 +146,19 @@ def _solve_backward(field: Callable[..., Any], residuals: Any, cotangents: Any) 
     leaves, tree = tree_flatten(args)
     moving = {i: x for i, x in enumerate(leaves) if x.aval.kind in "fc"}
 
-    def of_moving(y: Any, t: Any, moving: dict[int, Any]) -> Any:
-        return field(y, t, *tree.unflatten([moving.get(i, x) for i, x in enumerate(leaves)]))
-
     def retreat(carry: tuple[Any, Any], interval: Any) -> tuple[Any, Any]:
         y, cotangent, span = interval
         start, unravel = ravel_pytree((y, carry[0] + cotangent, carry[1]))
 
-        def augmented(state: Any, t: Any) -> Any:
+        def augmented(state: Any, t: Any, *leaves: Any) -> Any:
+            def of_moving(y: Any, moving: dict[int, Any]) -> Any:
+                return field(y, t, *tree.unflatten([moving.get(i, x) for i, x in enumerate(leaves)]))
+
             y, adjoint, _ = unravel(state)
-            slope, pull_back = vjp(lambda y, moving: of_moving(y, t, moving), y, moving)
+            slope, pull_back = vjp(of_moving, y, {i: leaves[i] for i in moving})
             return ravel_pytree((slope, *pull_back(-adjoint)))[0]
 
-        _, *result = unravel(_integrate(augmented, start, span, control)[1])
+        _, *result = unravel(_solve(augmented, control, start, span, tuple(leaves))[1])
         return tuple(result), (cotangent * field(y, span[0], *args)).real.sum()
 
     zeros = jnp.zeros_like(ys[0]), tree_map(lambda x: jnp.zeros(x.shape, x.dtype), moving)

@@ -16,12 +16,20 @@ from wengert.scipy._formula import real_formula
 from wengert.scipy.stats._tails import log_probability
 
 
+def _standard_cdf(z: Any, a: Any, b: Any) -> Any:
+    """Outside the support it avoids the ends, where the slope can be infinite."""
+    inside = lax.betainc(a, b, where((z < 0) | (z > 1), 0.5, z))
+    return cases((z < 0, 0), (z > 1, 1), default=inside)
+
+
 @real_formula
 def logpdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of the probability density."""
     z = (x - loc) / scale
+    outside = (z < 0) | (z > 1)
+    z = where(outside, 0.5, z)
     inside = xlogy(a - 1, z) + xlog1py(b - 1, -z) - (log_beta(a, b) + lax.log(scale))
-    density = where((z < 0) | (z > 1), -math.inf, inside)
+    density = where(outside, -math.inf, inside)
     return where((a <= 0) | (b <= 0) | (scale <= 0), math.nan, density)
 
 
@@ -35,14 +43,14 @@ def pdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
 def cdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value of at most `x`."""
     z = (x - loc) / scale
-    return lax.betainc(a, b, cases((z < 0, 0), (z > 1, 1), default=z))
+    return _standard_cdf(z, a, b)
 
 
 @real_formula
 def sf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value above `x`."""
     rest = (scale - (x - loc)) / scale
-    return lax.betainc(b, a, cases((rest < 0, 0), (rest > 1, 1), default=rest))
+    return _standard_cdf(rest, b, a)
 
 
 @real_formula

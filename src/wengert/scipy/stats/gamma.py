@@ -17,8 +17,10 @@ from wengert.scipy.stats._tails import log_probability
 def logpdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of the probability density."""
     z = (x - loc) / scale
+    outside = (z < 0) | (z == math.inf)
+    z = where(outside, 1, z)
     inside = xlogy(a - 1, z) - z - (lax.lgamma(a) + lax.log(scale))
-    return where((z < 0) | (z == math.inf), -math.inf, inside)
+    return where(outside, -math.inf, inside)
 
 
 @real_formula
@@ -31,14 +33,14 @@ def pdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
 def cdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value of at most `x`."""
     z = (x - loc) / scale
-    return lax.igamma(a, where(z < 0, 0, z))
+    return where(z < 0, 0, lax.igamma(a, where(z < 0, 1, z)))
 
 
 @real_formula
 def sf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value above `x`."""
     z = (x - loc) / scale
-    return lax.igammac(a, where(z < 0, 0, z))
+    return where(z < 0, 1, lax.igammac(a, where(z < 0, 1, z)))
 
 
 @real_formula

@@ -129,7 +129,7 @@ def riemann_zeta(s: Any, tolerance: float) -> Any:
     t = where(left, 1 - s, s)
     right = euler_maclaurin(t, scalar_like(s, 1))
     factor = 2 * sin_pi(0.5 * s) * exp(lgamma(t) - 2 * HALF_LOG_2PI * t)
-    return where(left, factor * right, right)
+    return where(left, where(is_integer(0.5 * s) & (s < -200), 0, factor * right), right)
 
 
 def is_pole(x: Any) -> Any:
@@ -205,7 +205,8 @@ def log_beta(a: Any, b: Any) -> Any:
     """`log |B(a, b)|`. Selecting both arguments by one test keeps derivatives right at `a == b`."""
     ordered = a < b
     small, large = where(ordered, a, b), where(ordered, b, a)
-    return lgamma(small) - lgamma_difference(large, small)
+    value = lgamma(small) - lgamma_difference(large, small)
+    return where((small == 0) & (large >= 0), math.inf, value)
 
 
 @special(wide=True)
@@ -213,7 +214,8 @@ def rising_factorial(z: Any, m: Any) -> Any:
     """`gamma(z + m) / gamma(z)`, with its limits, and their derivatives, at the poles."""
     total = z + m
     # Between two poles, (z)_m = (-1)^m (1 - z - m)_m. That formula has no slope of its own in m.
-    between = is_pole(z) & is_pole(total)
+    pole = is_pole(total)
+    between = is_pole(z) & pole
     # At a pole of gamma(z) alone, the reflection formula shows the simple zero.
     zero = is_pole(z) & ~between
     start = where(between, 1 - total, z)
@@ -224,7 +226,7 @@ def rising_factorial(z: Any, m: Any) -> Any:
         default=gammasgn(total) * gammasgn(z),
     )
     value = where(zero & (size > 700), 0, sign * exp(size))
-    return where(is_pole(total) & ~between, math.inf, value)
+    return where(pole & ~between, math.inf, value)
 
 
 @special(wide=True)
@@ -233,7 +235,7 @@ def beta(a: Any, b: Any) -> Any:
     small, large = where(ordered, a, b), where(ordered, b, a)
     total = a + b
     # A pole of gamma(small) that one of gamma(total) cancels: B(a, b) = (-1)^b B(1 - a - b, b).
-    cancelled = is_pole(small) & is_pole(total) & (large > 0)
+    cancelled = is_pole(small) & is_pole(total) & is_integer(large) & (large > 0)
     small = where(cancelled, 1 - total, small)
     zero = is_pole(total) & ~cancelled
     size = where(zero, lgamma(a) + lgamma(b) + lgamma(1 - total), log_beta(small, large))

@@ -46,7 +46,7 @@ def _hyp1f1_slope(r: Any, a: Any, b: Any, x: Any) -> Any:
 @special(None, None, _hyp1f1_slope, loops=True)
 def hyp1f1(a: Any, b: Any, x: Any, tolerance: float) -> Any:
     # Kummer's transformation makes the terms positive. DLMF 13.2.39 and 13.7.2.
-    flip = (x < -1) & ~(is_pole(a) & ((x > -10) | is_pole(b) | (x < -_KUMMER_ASYMPTOTIC)))
+    flip = (x < -1) & ~(is_pole(a) & ((x > -10) | is_pole(b)))
     p, z = where(flip, b - a, a), where(flip, -x, x)
     far = flip & (z > _KUMMER_ASYMPTOTIC) & (z > abs(a * (1 - p))) & ~is_pole(p)
     far = far & (z > 4 * (abs(a) + abs(p)))
@@ -58,15 +58,18 @@ def hyp1f1(a: Any, b: Any, x: Any, tolerance: float) -> Any:
     # Half of the exponential goes in before the sum, and half after, so that neither overflows.
     root = where(flip & ~far, exp(0.5 * x), 1)
     pole = is_pole(b) & ~_ends_before(a, b)
-    total = _checked_series(ratio, root, ~pole, where(far, 2, b))
+    total = _checked_series(ratio, root, ~pole & (abs(b) < math.inf), where(far, 2, b))
     result = where((root == 0) & ~is_pole(p), math.nan, root * total)
     scale = lambda: gammasgn(b) * gammasgn(p) * exp(lgamma_difference(p, a) - a * log(z))
     result = rarely(far, lambda: scale() * total, result)
     return cases((has_nan(a, b, x), math.nan), (pole, math.inf), default=result)
 
 
-def _gauss_series(a: Any, b: Any, c: Any, z: Any, needed: Any) -> Any:
-    ratio = lambda k: _divided((a + (k - 1)) * (b + (k - 1)) * z, (c + (k - 1)) * k)
+def _gauss_series(a: Any, b: Any, c: Any, z: Any, needed: Any, degree: Any = math.inf) -> Any:
+    def ratio(k: Any) -> Any:
+        quotient = _divided((a + (k - 1)) * (b + (k - 1)) * z, (c + (k - 1)) * k)
+        return where(k > degree, 0, quotient)
+
     return _checked_series(ratio, full_like(z, 1), needed, c)
 
 
@@ -115,30 +118,40 @@ def _gauss_sum(a: Any, b: Any, c: Any) -> Any:
     return cases((s <= 0, math.inf), (is_pole(c - a) | is_pole(c - b), 0), default=value)
 
 
+def _below_one(a: Any, b: Any, c: Any, x: Any, needed: Any) -> Any:
+    """For `a <= b` and `x < 1`. Pfaff's transformation, DLMF 15.8.1, makes `x` positive."""
+    pfaff, reach = x < 0, 1 - _GAUSS_SERIES_REACH
+    b, gap = where(pfaff, c - b, b), where(pfaff, 1 / (1 - x), 1 - x)
+    stepped = needed & (gap < reach)
+    z = cases((stepped, _GAUSS_SERIES_REACH), (pfaff, x / (x - 1)), default=x)
+    value = _gauss_series(a, b, c, z, needed)
+
+    def continued() -> Any:
+        slope = a * b / c * reach * _gauss_series(a + 1, b + 1, c + 1, z, stepped)
+        return _continue_towards_one(a, b, c, where(stepped, gap, reach), value, slope)
+
+    return where(pfaff, pow(1 - x, -a), 1) * rarely(stepped, continued, value)
+
+
 @special(None, None, None, _hyp2f1_slope, loops=True)
 def hyp2f1(a: Any, b: Any, c: Any, x: Any, tolerance: float) -> Any:
     a, b = where(a < b, a, b), where(a < b, b, a)
+    defined = abs(a) + abs(b) + abs(c) + abs(x) < math.inf
     pole = is_pole(c) & ~(_ends_before(a, c) | _ends_before(b, c))
-    finite = (is_pole(a) | is_pole(b)) & ((abs(x) > _GAUSS_SERIES_REACH) | is_pole(c))
-    # The transformations of Pfaff and Euler, DLMF 15.8.1.
-    pfaff = (x < 0) & ~finite
-    euler = (x > _GAUSS_SERIES_REACH) & (x < 1) & ~finite & (is_pole(c - a) | is_pole(c - b))
-    p, q = where(euler, c - a, a), where(pfaff | euler, c - b, b)
-    z, gap = where(pfaff, x / (x - 1), x), where(pfaff, 1 / (1 - x), 1 - x)
-    factor = where(pfaff | euler, pow(1 - x, where(pfaff, -a, c - a - b)), 1)
-    needed = ~pole & (finite | ((x < 1) & (gap > 0)))
-    stepped = needed & (gap < 1 - _GAUSS_SERIES_REACH) & ~finite & ~euler
-    z = where(stepped, _GAUSS_SERIES_REACH, z)
-    value = _gauss_series(p, q, c, z, needed)
+    regular = defined & (x < 1) & ~is_pole(c)
+    general = _below_one(a, b, c, x, regular)
+    # A polynomial, as it stands or after Euler's transformation, is summed directly.
+    direct = is_pole(a) | is_pole(b)
+    euler = regular & ~direct & (x > _GAUSS_SERIES_REACH) & (is_pole(c - a) | is_pole(c - b))
+    finite = defined & ~pole & (direct | euler)
 
-    def continued() -> Any:
-        slope = p * q / c * (1 - z) * _gauss_series(p + 1, q + 1, c + 1, z, stepped)
-        return _continue_towards_one(
-            p, q, c, where(stepped, gap, 1 - _GAUSS_SERIES_REACH), value, slope
-        )
+    def summed() -> Any:
+        p, q = where(euler, c - a, a), where(euler, c - b, b)
+        degree = -where(is_pole(p) & ~(is_pole(q) & (q > p)), p, q)
+        value = where(euler, pow(1 - x, c - a - b), 1) * _gauss_series(p, q, c, x, finite, degree)
+        # Nearby parameters give no polynomial, so derivatives come from the general method.
+        variation = general - stop_gradient(general)
+        return where(regular & (variation == 0), stop_gradient(value) + variation, value)
 
-    result = factor * rarely(stepped, continued, value)
-    result = rarely((x == 1) & ~finite, lambda: _gauss_sum(a, b, c), result)
-    return cases(
-        (has_nan(a, b, c, x), math.nan), (pole | ((x > 1) & ~finite), math.inf), default=result
-    )
+    result = rarely(x == 1, lambda: _gauss_sum(a, b, c), where(x > 1, math.inf, general))
+    return cases((~defined, math.nan), (pole, math.inf), default=rarely(finite, summed, result))

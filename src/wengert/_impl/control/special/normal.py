@@ -119,4 +119,4 @@ def owens_t(h: Any, a: Any) -> Any:
     integral = _owen_integral(where(steep, product, h), where(steep, 1 / size, size))
     p, q = ndtr(-h), ndtr(-product)
     result = where(steep, 0.5 * (p + q) - p * q - integral, integral)
-    return where(a < 0, -result, result)
+    return cases((a != a, a), (a < 0, -result), default=result)

@@ -38,7 +38,8 @@ def _accumulate(
         bound = bound * maximum(abs(stop_gradient(ratio)), scalar_like(ratio, _SMALLEST_RATIO))
         total, size = total + term, size + abs(stop_gradient(term))
         unfinished = (bound > tolerance * size) | (k < least_terms)
-        return active & unfinished & (size < math.inf), k + 1, state, term, total, bound, size
+        ended = ~(size < math.inf) | ((term == 0) & (bound == math.inf))
+        return active & unfinished & ~ended, k + 1, state, term, total, bound, size
 
     size = abs(stop_gradient(first))
     active, *_, total, _, size = while_loop(
