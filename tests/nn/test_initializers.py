@@ -16,11 +16,18 @@ PRESETS = [
 CASES = [
     *((name, (), None) for name in [*PRESETS, "uniform", "normal", "delta_orthogonal"]),
     ("constant", (np.arange(5),), "int32"),
-    ("truncated_normal", (0.5, None, -1.0, 3.0), None),
-    ("orthogonal", (2.0, 1), None),
+    pytest.param("truncated_normal", (0.5, None, -1.0, 3.0), None, marks=pytest.mark.sweep),
+    pytest.param("orthogonal", (2.0, 1), None, marks=pytest.mark.sweep),
     ("variance_scaling", (0.3, "fan_geo_avg", "normal", (0,), 1, -1), None),
-    ("variance_scaling", (0.3, "fan_out", "uniform"), "complex64"),
-    ("variance_scaling", (0.3, "fan_in", "truncated_normal"), "complex64"),
+    pytest.param(
+        "variance_scaling", (0.3, "fan_out", "uniform"), "complex64", marks=pytest.mark.sweep
+    ),
+    pytest.param(
+        "variance_scaling",
+        (0.3, "fan_in", "truncated_normal"),
+        "complex64",
+        marks=pytest.mark.sweep,
+    ),
 ]
 
 

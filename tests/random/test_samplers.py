@@ -30,7 +30,7 @@ CASES = [
     *(case(name, ROW, S) for name in "lognormal pareto rayleigh wald gamma".split()),
     *(more(name, ROW, S) for name in "loggamma chisquare t generalized_normal dirichlet".split()),
     case("uniform", S, minval=-ROW, maxval=3),
-    case("normal", S, "complex64"),
+    more("normal", S, "complex64"),
     *(more("uniform", S, dtype) for dtype in ("float16", "bfloat16", "float8_e4m3fn")),
     *(more("normal", S, dtype) for dtype in ("float16", "bfloat16")),
     more("normal"),
@@ -48,15 +48,15 @@ CASES = [
     case("bernoulli", P, S),
     more("bernoulli", 0.3, S, "high"),
     case("truncated_normal", -ROW, 0.5, S),
-    case("triangular", -1, ROW, 10, S),
-    case("weibull_min", 2.0, ROW, S),
-    case("double_sided_maxwell", ROW, 2.0, (3,)),
+    more("triangular", -1, ROW, 10, S),
+    more("weibull_min", 2.0, ROW, S),
+    more("double_sided_maxwell", ROW, 2.0, (3,)),
     case("geometric", P, S),
     case("permutation", 20),
-    case("permutation", GRID, 1),
+    more("permutation", GRID, 1),
     more("permutation", GRID, 0, True),
     more("permutation", 5000),
-    case("choice", GRID, (2, 3), axis=1),
+    more("choice", GRID, (2, 3), axis=1),
     case("choice", 4, S, p=P),
     more("choice", 9, (2, 3), False),
     more("choice", ROW, (3,), False, P),
@@ -65,9 +65,9 @@ CASES = [
     more("categorical", GRID),
     more("categorical", GRID[:1], shape=(2, 5)),
     more("categorical", GRID, shape=(3, 6), replace=False),
-    case("multivariate_normal", ROW, COV, (3,)),
+    more("multivariate_normal", ROW, COV, (3,)),
     *(more("multivariate_normal", GRID, COV, method=method) for method in ("eigh", "svd")),
-    case("orthogonal", 3, (2,), m=4),
+    more("orthogonal", 3, (2,), m=4),
     more("orthogonal", 3, dtype="complex64"),
     more("beta", ROW, 0.7, S),
     more("f", 3.0, 5.0, S),
@@ -75,7 +75,7 @@ CASES = [
     case("poisson", 5 * ROW, S),
     more("poisson", np.array([0, -1, np.nan, 3], np.float32), S),
     more("poisson", 1000.0, S),
-    case("binomial", 10 * ROW, 0.7, S),
+    more("binomial", 10 * ROW, 0.7, S),
     more("binomial", np.float32([5, np.inf, -1, np.nan, 0]), np.float32([[0.2], [0.9], [2]])),
     more("multinomial", 100, P, shape=S),
 ]
@@ -185,6 +185,7 @@ def test_loggamma_gradient_has_the_right_mean(a):
     np.testing.assert_allclose(slope, special.polygamma(1, a), rtol=0.03)
 
 
+@pytest.mark.sweep
 def test_parameters_batch_under_one_key():
     key = random.key(2)
     for sampler in (random.gamma, random.poisson):
