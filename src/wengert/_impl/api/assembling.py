@@ -31,7 +31,7 @@ def _from_each_process(x: Any, purpose: str) -> Any:
 
 @api_boundary
 def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
-    """Every process's pytree, as NumPy arrays, stacked or concatenated. A global array stays whole."""
+    """All processes' pytrees, stacked or joined as NumPy arrays. A global array stays whole."""
 
     def gather(x: Any) -> np.ndarray:
         if not (isinstance(x, ConcreteArray) and not x.sharding.is_fully_addressable):

@@ -1,4 +1,4 @@
-"""What `pmap` and `shard_map` share: laying devices out as a grid, and tracing one device's part."""
+"""What `pmap` and `shard_map` share: laying out devices, and tracing one device's part."""
 
 from __future__ import annotations
 

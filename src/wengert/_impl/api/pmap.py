@@ -12,7 +12,7 @@ from wengert._impl.api.jit import Jitted, jit
 from wengert._impl.api.mapping import grid_of, on_one_device
 from wengert._impl.api.vmap import axes_by_leaf, mapped_size
 from wengert._impl.base import config
-from wengert._impl.base.source import at_user_line, function_name, wraps
+from wengert._impl.base.source import at_user_line, wraps
 from wengert._impl.base.tree import broadcast_prefix, tree_flatten, tree_leaves, tree_map
 from wengert._impl.control.bodies import (
     Body,
@@ -127,8 +127,8 @@ class Pmapped(Jitted):
                 if not -x.ndim <= axis < x.ndim:
                     raise ValueError(
                         at_user_line(
-                            f"Under pmap, output{leaf_paths(tree)[i]} of {function_name(self._fun)} "
-                            f"has rank {x.ndim} once mapped, so out_axes {axis} is out of bounds."
+                            f"Under pmap, output{leaf_paths(tree)[i]} has rank {x.ndim} once "
+                            f"mapped, so out_axes {axis} is out of bounds."
                         )
                     )
                 x, spec = move_axis(x, 0, axis), PartitionSpec(*[None] * (axis % x.ndim), name)

@@ -59,7 +59,7 @@ class _Blocks:
         self.names: Names = tuple(name for name in grid.names if name in used)
         self._sizes = dict(zip(self.names, grid.sizes(self.names)))
         self._counts = [math.prod(self._sizes[x] for x in names) for names in self._by_axis]
-        # Each array axis is factored into its mesh axes, by position in `names`, then a block's axis.
+        # The stacked array's axes, in the order in which they are factors of the whole array's.
         self._factors = [
             position
             for axis, names in enumerate(self._by_axis)
@@ -159,8 +159,8 @@ def shard_map(
 
     The specs are tree prefixes of `PartitionSpec`s, which say how arguments are split and results
     are joined. An argument whose spec is None is passed as it is. `axis_names` limits the map to
-    some of the mesh's axes. With `check_vma`, a result must be provably the same along the axes that
-    its spec leaves out, and a gradient inside `f` is summed along those where its argument is.
+    some of the mesh's axes. With `check_vma`, a result must be provably the same along the axes
+    that its spec leaves out, and the gradient of a value that devices share is summed over them.
     """
     if f is None:
         options = {name: value for name, value in locals().items() if name != "f"}

@@ -55,7 +55,7 @@ def _binding(name: Hashable) -> str:
 
 @contextmanager
 def sharing_index(name: Hashable) -> Iterator[None]:
-    """Compute an axis's index now. A loop that then asks for it holds no collective on that account."""
+    """Compute an axis's index now, so that a loop which asks for it holds no collective."""
     vars(_shared_indices)[key := _binding(name)] = primitives.axis_index_p.bind(axis_name=name)
     try:
         yield

@@ -37,8 +37,9 @@ class Device:
         return f"CpuDevice(id={self.id})"
 
 
-_device = cache(Device)
-_device.__name__ = _device.__qualname__ = "_device"
+@cache
+def _device(id: int, process_index: int, local_hardware_id: int) -> Device:
+    return Device(id, process_index, local_hardware_id)
 
 
 @cache

@@ -48,7 +48,7 @@ def load_mpi() -> Any:
 
 @contextmanager
 def deadline(seconds: float, task: str) -> Iterator[None]:
-    """End the process if the block takes longer. A thread that waits in MPI can't be interrupted."""
+    """End the process if the block takes longer, as a wait in MPI can't be interrupted."""
 
     def give_up() -> None:
         print(f"wengert: gave up {task} after {seconds} s.", file=sys.stderr, flush=True)

@@ -100,7 +100,8 @@ def _communication(jaxpr: Jaxpr) -> Iterator[str]:
                 if text := " ".join(inner):
                     yield f"{eqn.primitive}{eqn.params.get('length', '')}({text})"
             elif eqn.invars:
-                yield f"{eqn.primitive}{eqn.params.get('perm', '')}({eqn.invars[0].aval.str_short()})"
+                operand = eqn.invars[0].aval.str_short()
+                yield f"{eqn.primitive}{eqn.params.get('perm', '')}({operand})"
 
 
 def _lower(*args: Any, jaxpr: Jaxpr, grid: Grid, in_names: Any, out_names: Any) -> list[Any]:

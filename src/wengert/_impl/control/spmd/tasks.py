@@ -91,7 +91,7 @@ def _batch(
     return merge(varying, separate, common), [0 if flag else None for flag in varying]
 
 
-# As `each_p`, but every element is a task for a thread, and its effects are in no order with others'.
+# As `each_p`, but each element is a task for a thread, so their effects may interleave.
 tasks_p: Primitive = higher_order(
     "tasks",
     lambda *avals, jaxpr, size, mapped: [unmapped_aval(size, 0, x) for x in jaxpr.out_avals],

@@ -1,9 +1,9 @@
 """Which values differ between the devices along an axis, and derivatives that respect that.
 
 A collective's transpose treats a value that is the same on all devices as so many copies.
-`shard_map` treats it as one value. The two differ only at the ends of a backward pass: the copies of
-a result share its cotangent, and those of an argument add theirs up. A backward pass marks its ends,
-and `resolve` settles the marks once the whole mapped function is known.
+`shard_map` treats it as one value. The two differ only at the ends of a backward pass: the copies
+of a result share its cotangent, and those of an argument add theirs up. A backward pass marks its
+ends, and `resolve` settles the marks once the whole mapped function is known.
 """
 
 from __future__ import annotations
