@@ -55,8 +55,10 @@ def numba_newton(means, eccentricities):
     result = np.empty_like(means)
     for i in range(len(means)):
         e = np.float32(math.pi)
-        while abs(error := e - eccentricities[i] * math.sin(e) - means[i]) > 1e-5:
+        error = e - eccentricities[i] * math.sin(e) - means[i]
+        while abs(error) > 1e-5:
             e -= error / (ONE - eccentricities[i] * math.cos(e))
+            error = e - eccentricities[i] * math.sin(e) - means[i]
         result[i] = e
     return result
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from wengert._impl.base import config
+from wengert._impl.base.collector import rare_collections
 from wengert._impl.base.source import Source
 from wengert._impl.compiler.fusion.grouping import group_steps
 from wengert._impl.compiler.fusion.lowering import lower
@@ -55,12 +56,14 @@ def _describe(step: ir.Step) -> tuple[str, Source]:
     return type(step).__name__.lower(), getattr(step, "source", Source(None, 0, ()))
 
 
+@rare_collections()
 def compile_jaxpr(jaxpr: Jaxpr, reused: dict[int, int], timed: bool = False) -> Compilation:
     """`reused` maps an output to the input whose memory it takes. `timed` adds an output of times."""
     # Decompositions are our own code, which the user's debugging flags are not about.
     with config.disable_jit(False), config.debug_nans(False), config.debug_infs(False):
         with config.numpy_rank_promotion("allow"), config.numpy_dtype_promotion("standard"):
-            simplified = contract(simplify(jaxpr))
+            with config.eager_constant_folding(False):
+                simplified = contract(simplify(jaxpr))
     with interning():
         program = lower(simplified, reused)
         group_steps(program.body)

@@ -35,7 +35,7 @@ _TASKS = 16  # at least, where there is the work for them, so that threads finis
 _SHARED_MATRIX_BYTES = 64 << 10  # a larger right operand is too costly to pack for every tile
 _MATMUL_ROWS = 48  # the fewest rows of a tile that keep a matrix product efficient
 _BLOCK_ROWS = 16  # that a transposition turns over at once
-_LONGEST_FUNCTION = 500  # steps
+_LONGEST_FUNCTION = 250  # steps
 
 
 def _conflicts(earlier: Step, later: Step) -> list[tuple[Access, Access]]:

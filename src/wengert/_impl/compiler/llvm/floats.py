@@ -149,7 +149,7 @@ def _widen(x: Value, lanes: int) -> Value:
     return x.shuffle([*range(x.type.lanes), *[None] * (lanes - x.type.lanes)])
 
 
-def _call_shared(key: object, body: Callable[..., Value], operands: Sequence[Value]) -> Value:
+def call_shared(key: object, body: Callable[..., Value], operands: Sequence[Value]) -> Value:
     caller, type = operands[0].function, operands[0].type
     names = _defined.setdefault(caller.module, {})
     if (key, type) not in names:
@@ -164,7 +164,7 @@ def out_of_line(body: Callable[..., Value]) -> Callable[..., Value]:
 
     @wraps(body)
     def call(*operands: Value) -> Value:
-        return _call_shared(body, body, operands)
+        return call_shared(body, body, operands)
 
     return call
 
@@ -186,7 +186,7 @@ def c_library(name: str, *operands: Value) -> Value:
             inner.store(c_library(name, *[inner.load(type.scalar, p) for p in places]), places[0])
         return inner.load(type, buffers[0])
 
-    return _call_shared(symbol, each_lane, operands)
+    return call_shared(symbol, each_lane, operands)
 
 
 def except_where(rare: Value, usual: Value, special: Callable[[], Value]) -> Value:

@@ -15,6 +15,7 @@ from wengert._impl.compiler.llvm.elementwise import (
     register_type,
     to_memory,
 )
+from wengert._impl.compiler.llvm.operations import Operations
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, Type
 from wengert._impl.compiler.loop_ir.expressions import Expr, Index
 from wengert._impl.compiler.loop_ir.program import Buffer, Kernel, Statement
@@ -87,6 +88,7 @@ class KernelEmitter:
             for x in kernel.statements
             if x.mode in ("store", "define") and not kernel.overwrites
         }
+        self._operations = Operations()
         self._values: dict[Expr, Value] = {}
         self._counters: dict[int, Value] = {}
         self._totals: dict[int, Variable] = {}
@@ -236,7 +238,9 @@ class KernelEmitter:
                 else I32
             )
         if expr.index is None:
-            return elementwise.emit(op, self._widened(args), expr.args[-1].dtype, expr.dtype)
+            return self._operations.emit(
+                op, self._widened(args), expr.args[-1].dtype, expr.dtype, self._is_hot
+            )
         value = self._index_value(expr.index)
         if op == "index":
             return value.to(register_type(expr.dtype))

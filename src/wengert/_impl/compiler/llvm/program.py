@@ -113,6 +113,7 @@ class _FunctionEmitter:
             self._stop_if_interrupted()
         match step:
             case ir.RegisterOp():
+                self._registers.is_hot = self.in_loop
                 self._write(
                     step.result, self._registers.compute(step, list(map(self._read, step.operands)))
                 )

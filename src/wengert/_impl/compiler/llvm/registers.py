@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.compiler import primitives
-from wengert._impl.compiler.llvm import elementwise
 from wengert._impl.compiler.llvm.builder import Function, Value
 from wengert._impl.compiler.llvm.elementwise import (
     COSTS,
@@ -24,6 +23,7 @@ from wengert._impl.compiler.llvm.elementwise import (
     register_type,
     to_memory,
 )
+from wengert._impl.compiler.llvm.operations import Operations
 from wengert._impl.compiler.llvm.types import Type
 from wengert._impl.compiler.loop_ir.program import RegisterOp
 
@@ -51,7 +51,8 @@ def _in_vectors(size: int, type: Type, cost: int = 1) -> bool:
 
 class Registers:
     def __init__(self, function: Function) -> None:
-        self._function = function
+        self._function, self._operations = function, Operations()
+        self.is_hot = False
         self._assembled: dict[Any, Value] = {}
 
     @contextmanager
@@ -64,6 +65,12 @@ class Registers:
 
     def vector(self, elements: Elements, type: Type) -> Value:
         """One value whose lanes are `elements`."""
+        first = elements[0][0]
+        if first is not None and first.type.lanes == len(elements):
+            if all(value is first and lane == i for i, (value, lane) in enumerate(elements)):
+                return first.to(type)
+        elif first is None and elements.count(elements[0]) == len(elements) and elements[0][1] != 0:
+            return self._function.constant(elements[0][1], type.vector(len(elements)))
         key = (
             type,
             *[repr(lane) if value is None else (value.text, lane) for value, lane in elements],
@@ -147,11 +154,12 @@ class Registers:
         )
         return lanes_of(
             [
-                elementwise.emit(
+                self._operations.emit(
                     operation,
                     [self.vector(x[piece], type) for x, type in zip(operands, types)],
                     dtypes[-1],
                     dtype,
+                    self.is_hot,
                 )
                 for piece in pieces
             ]
