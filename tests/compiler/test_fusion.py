@@ -163,3 +163,11 @@ def test_sums_do_not_depend_on_the_thread_count(shape):
     finally:
         wengert.config.update("wengert_num_threads", None)
     assert results[0] == results[1] == results[2]
+
+
+def test_an_updated_carry_is_not_overwritten_by_an_inner_loop_that_starts_from_it():
+    def step(i, carry):
+        x = carry[0].at[i].add(1.0)
+        return x, lax.fori_loop(0, 2, lambda _, y: y * 2, x).sum()
+
+    compiled(lambda x: lax.fori_loop(0, 3, step, (x, 0.0)), (99,))

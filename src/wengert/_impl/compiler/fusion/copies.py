@@ -49,7 +49,10 @@ def remove_copies(block: Block, owned: set[Buffer]) -> None:
             return source in local
         step = steps[later[0]]
         return (
-            isinstance(step, Copy) and step.target.home is source and used[target][-1] <= later[0]
+            isinstance(step, Copy)
+            and step.target.home is source
+            and step.source.home is not source
+            and used[target][-1] <= later[0]
         )
 
     def starts_in_target(position: int, target: Buffer, source: Buffer) -> bool:
