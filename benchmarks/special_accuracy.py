@@ -87,7 +87,10 @@ def upper_gamma(a, x):
 
 
 def gamma_slope(a, x):
-    tail, step = (lambda a: -upper_gamma(a, x)) if x > a else (lambda a: lower_gamma(a, x)), a / 10**15
+    tail, step = (
+        (lambda a: -upper_gamma(a, x)) if x > a else (lambda a: lower_gamma(a, x)),
+        a / 10**15,
+    )
     return (tail(a + step) - tail(a - step)) / (2 * step)
 
 
@@ -168,9 +171,12 @@ CASES = [
     Case("wofz", "complex, upper half plane",
          each(lambda rng, n: spread(1e-6, 1e6, True)(rng, n) + 1j * spread(1e-6, 1e6)(rng, n)),
          faddeeva),
-    Case("dawsn", "abs(x) < 1e10", SIGNED, lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x)),
-    Case("fresnel S", "abs(x) < 1e10", SIGNED, mp.fresnels, function=lambda x: special.fresnel(x)[0]),
-    Case("fresnel C", "abs(x) < 1e10", SIGNED, mp.fresnelc, function=lambda x: special.fresnel(x)[1]),
+    Case("dawsn", "abs(x) < 1e10", SIGNED,
+         lambda x: mp.sqrt(mp.pi) / 2 * mp.exp(-x * x) * mp.erfi(x)),
+    Case("fresnel S", "abs(x) < 1e10", SIGNED, mp.fresnels,
+         function=lambda x: special.fresnel(x)[0]),
+    Case("fresnel C", "abs(x) < 1e10", SIGNED, mp.fresnelc,
+         function=lambda x: special.fresnel(x)[1]),
     Case("i0e", "abs(x) < 1e10", SIGNED, lambda x: mp.besseli(0, x) * mp.exp(-abs(x))),
     Case("i1e", "abs(x) < 1e10", SIGNED, lambda x: mp.besseli(1, x) * mp.exp(-abs(x))),
     Case("i0", "abs(x) < 713", each(spread(1e-10, 713, True)), lambda x: mp.besseli(0, x)),
@@ -198,7 +204,8 @@ CASES = [
     Case("logit", "1e-30 < x < 1", each(spread(1e-30, 1)), lambda p: mp.log(p / (1 - p))),
     Case("rel_entr", "1e-20 < p, q < 1e20", each(*[spread(1e-20, 1e20)] * 2),
          lambda p, q: p * mp.log(p / q)),
-    Case("boxcox", "1e-3 < x < 1e3, abs(lmbda) < 3", each(spread(1e-3, 1e3), spread(1e-12, 3, True)),
+    Case("boxcox", "1e-3 < x < 1e3, abs(lmbda) < 3",
+         each(spread(1e-3, 1e3), spread(1e-12, 3, True)),
          lambda x, rate: mp.expm1(rate * mp.log(x)) / rate),
 ]
 # fmt: on
@@ -207,7 +214,9 @@ CASES = [
 def errors(case, dtype, count):
     """Errors in ulp, with their arguments, wherever the exact result is a normal number."""
     info, arguments = np.finfo(dtype), case.draw(np.random.default_rng(0), count)
-    arguments = [x.astype(np.result_type(dtype, 1j) if x.dtype.kind == "c" else dtype) for x in arguments]
+    arguments = [
+        x.astype(np.result_type(dtype, 1j) if x.dtype.kind == "c" else dtype) for x in arguments
+    ]
     with wengert.enable_x64(dtype == np.float64):
         results = np.asarray(wengert.jit(case.function or getattr(special, case.name))(*arguments))
     found = []
@@ -229,7 +238,10 @@ def main():
     parser.add_argument("--samples", type=int, default=1000)
     parser.add_argument("--worst", action="store_true", help="show the worst arguments")
     options = parser.parse_args()
-    print(f"Median and largest error in {options.samples:,} arguments, in ulp, on {host_target().cpu}.\n")
+    print(
+        f"Median and largest error in {options.samples:,} arguments, in ulp,",
+        f"on {host_target().cpu}.\n",
+    )
     print("| function | arguments | float32 | float64 |\n| --- | --- | --- | --- |")
     for case in CASES:
         if options.functions and case.name not in options.functions:
@@ -238,7 +250,9 @@ def main():
         for dtype in (np.float32, np.float64):
             found = errors(case, dtype, options.samples)
             (median, _), (largest, point) = found[len(found) // 2], found[-1]
-            cells.append(f"{median:.1f}, {largest:.{int(largest < 100)}f}" + f" at {point}" * options.worst)
+            cells.append(
+                f"{median:.1f}, {largest:.{int(largest < 100)}f}" + f" at {point}" * options.worst
+            )
         print(f"| `{case.name}` | {case.domain} | {cells[0]} | {cells[1]} |", flush=True)
 
 

@@ -24,7 +24,10 @@ LOOPING = [
     row("igammac", special.gammaincc, POSITIVE, POSITIVE),
     row("igamma_grad_a", by_shape, POSITIVE, POSITIVE).without("second"),
     row(
-        "random_gamma_grad", lambda a, x: -by_shape(a, x) / stats.gamma.pdf(x, a), POSITIVE, POSITIVE
+        "random_gamma_grad",
+        lambda a, x: -by_shape(a, x) / stats.gamma.pdf(x, a),
+        POSITIVE,
+        POSITIVE,
     ).without("second", "dtypes"),
     row("betainc", special.betainc, POSITIVE, POSITIVE, UNIT),
 ]
@@ -38,7 +41,25 @@ ROWS = STRAIGHT + LOOPING
 test_rows, _ = table(lax, STRAIGHT + [case.without("grad", "edges", "vmap") for case in LOOPING])
 _, test_sweep = table(lax, ROWS)
 
-ONE = [-1e20, -1000.5, -30, -2.5, -1e-30, 0, 1e-30, 0.5, 1, 2, 3, 9.99, 10, 1e3, 1e30, np.inf, np.nan]
+ONE = [
+    -1e20,
+    -1000.5,
+    -30,
+    -2.5,
+    -1e-30,
+    0,
+    1e-30,
+    0.5,
+    1,
+    2,
+    3,
+    9.99,
+    10,
+    1e3,
+    1e30,
+    np.inf,
+    np.nan,
+]
 TWO = [-1, 0, 1e-20, 0.01, 0.9, 1, 1.5, 3, 50, 2500, 2600, 1e30, np.inf, np.nan]
 SHAPES = [-1, 0.01, 1, 2.5, 400, np.nan]
 

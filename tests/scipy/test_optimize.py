@@ -37,7 +37,9 @@ def test_converges_where_rounding_hides_the_decrease():
 
 
 def test_steps_back_from_outside_the_domain():
-    result = minimize(lambda x: (100 * x - jnp.log(x)).sum(), jnp.array([0.5]), method="BFGS", tol=1e-3)
+    result = minimize(
+        lambda x: (100 * x - jnp.log(x)).sum(), jnp.array([0.5]), method="BFGS", tol=1e-3
+    )
     assert_allclose(result.x, [0.01], rtol=1e-3)
 
 

@@ -43,7 +43,9 @@ def test_euler_angles_in_and_out_of_gimbal_lock(seq):
         warnings.simplefilter("ignore")
         expected = reference.Rotation.from_euler(seq, angles, True).as_euler(seq, True)
     with wengert.disable_jit():
-        assert_allclose(Rotation.from_euler(seq, angles, True).as_euler(seq, True), expected, atol=1e-3)
+        assert_allclose(
+            Rotation.from_euler(seq, angles, True).as_euler(seq, True), expected, atol=1e-3
+        )
 
 
 def test_derivatives_at_the_identity():

@@ -33,7 +33,9 @@ def legendre_and_slope(m, n, z):
 ANY, POSITIVE, UNIT = floats(5), floats(5, low=0.2, high=6), floats(5, low=0.02, high=0.98)
 WIDE, DEGREES = floats(8, low=-14, high=14), ints(5, low=0, high=5)
 ROWS = [
-    *[same(name, ANY) for name in "erf erfc erfcx ndtr log_ndtr expit entr dawsn".split()],
+    *[same(name, ANY) for name in "erf erfc erfcx ndtr log_ndtr expit dawsn".split()],
+    same("entr", ANY).without("grad"),
+    same("entr", POSITIVE),
     *[same(name, WIDE) for name in "gammaln gamma gammasgn digamma fresnel sici expi".split()],
     *[same(name, WIDE) for name in "i0 i1 i0e i1e".split()],
     *[same(name, UNIT) for name in "erfinv ndtri logit".split()],
@@ -72,7 +74,9 @@ ROWS = [
 # Each new shape, dtype and derivative of these compiles a loop, so the sweep has those checks.
 LOOPING = "gammainc gammaincc betainc polygamma zeta expn expi exp1 hyp1f1 hyp2f1 bessel_jn".split()
 LOOPING += "sph_harm_y sph_harm lpmn lpmn_values".split()
-test_rows, _ = table(special, [r.without("grad", "edges") if r.name in LOOPING else r for r in ROWS])
+test_rows, _ = table(
+    special, [r.without("grad", "edges") if r.name in LOOPING else r for r in ROWS]
+)
 test_looping_rows = pytest.mark.sweep(table(special, [r for r in ROWS if r.name in LOOPING])[0])
 _, test_sweep = table(special, ROWS)
 

@@ -152,7 +152,9 @@ def _solve_backward(field: Callable[..., Any], residuals: Any, cotangents: Any) 
 
         def augmented(state: Any, t: Any, *leaves: Any) -> Any:
             def of_moving(y: Any, moving: dict[int, Any]) -> Any:
-                return field(y, t, *tree.unflatten([moving.get(i, x) for i, x in enumerate(leaves)]))
+                return field(
+                    y, t, *tree.unflatten([moving.get(i, x) for i, x in enumerate(leaves)])
+                )
 
             y, adjoint, _ = unravel(state)
             slope, pull_back = vjp(of_moving, y, {i: leaves[i] for i in moving})
@@ -210,7 +212,9 @@ def odeint(
     """
     for leaf in tree_leaves(args):
         if not is_array_like(leaf):
-            raise TypeError(f"The contents of odeint *args must be arrays or scalars, but got {leaf!r}.")
+            raise TypeError(
+                f"The contents of odeint *args must be arrays or scalars, but got {leaf!r}."
+            )
     times = jnp.asarray(t)
     if not jnp.issubdtype(times.dtype, jnp.floating):
         raise TypeError(f"t must be an array of floats, but got dtype {times.dtype}.")

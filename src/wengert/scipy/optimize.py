@@ -90,7 +90,7 @@ def _descend(
     zoom_failure: int,
     other_stops: Callable[[Any, Any], list[tuple[Any, int]]],
 ) -> OptimizeResults:
-    """The loop that both methods share. `other_stops(decrease, nfev)` gives (test, status) pairs."""
+    """The loop of both methods. `other_stops(decrease, nfev)` gives (test, status) pairs."""
     real = x0.real.dtype
 
     def evaluate(x: Any) -> tuple[Any, Any]:
@@ -100,7 +100,12 @@ def _descend(
     def judged(state: OptimizeResults, stops: list[tuple[Any, int]]) -> OptimizeResults:
         finite = jnp.isfinite(state.fun) & jnp.isfinite(state.jac).all()
         small = jnp.linalg.norm(state.jac, norm) <= gtol
-        stops = [(~finite, -1), (small, _CONVERGED), *stops, (state.nit >= maxiter, _OUT_OF_ITERATIONS)]
+        stops = [
+            (~finite, -1),
+            (small, _CONVERGED),
+            *stops,
+            (state.nit >= maxiter, _OUT_OF_ITERATIONS),
+        ]
         status = jnp.select([test for test, _ in stops], [code for _, code in stops], _RUNNING)
         return state._replace(status=status, success=status == _CONVERGED)
 
@@ -148,7 +153,9 @@ def _bfgs(
         raise TypeError("BFGS needs a real x0: minimise over the real and imaginary parts.")
     maxiter = 200 * x0.size if maxiter is None else maxiter
     inverse = _DenseInverse(jnp.eye(x0.size, dtype=x0.dtype))
-    result = _descend(objective, x0, inverse, norm, gtol, maxiter, line_search_maxiter, 3, lambda *_: [])
+    result = _descend(
+        objective, x0, inverse, norm, gtol, maxiter, line_search_maxiter, 3, lambda *_: []
+    )
     return result._replace(hess_inv=result.hess_inv.matrix)  # type: ignore[union-attr]
 
 
@@ -168,7 +175,9 @@ def _limited_bfgs(
         maxiter = 200 * x0.size if maxfun is None and maxgrad is None else math.inf
 
     def other_stops(decrease: Any, count: Any) -> list[tuple[Any, int]]:
-        limits = [(count >= most, code) for most, code in ((maxfun, 2), (maxgrad, 3)) if most is not None]
+        limits = [
+            (count >= most, code) for most, code in ((maxfun, 2), (maxgrad, 3)) if most is not None
+        ]
         return [*limits, (decrease < ftol, 4)]
 
     rows, real = jnp.zeros((maxcor, x0.size), x0.dtype), x0.real.dtype

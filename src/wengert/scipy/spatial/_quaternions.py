@@ -110,7 +110,9 @@ def to_rotvec(q: Any) -> Any:
     square = _square_norm(vector)
     small = square < _SMALL * w * w
     sine, cosine = jnp.sqrt(where(small, 1, square)), where(small, w, 1)
-    series = polynomial(-square / (cosine * cosine), [1 / (2 * k + 1) for k in range(_SERIES_TERMS)])
+    series = polynomial(
+        -square / (cosine * cosine), [1 / (2 * k + 1) for k in range(_SERIES_TERMS)]
+    )
     return 2 * vector * where(small, series / cosine, jnp.arctan2(sine, w) / sine)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import wengert
 import wengert.numpy as jnp
+from wengert import tree_util
 from wengert.numpy._promotion import NDArray, promote_dtypes_inexact
 from wengert.scipy.spatial import _quaternions
 
@@ -47,7 +48,9 @@ class Rotation(NamedTuple):
         """Turns about up to three axes, which are fixed in "xyz", and move along in "XYZ"."""
         axes, intrinsic = _axes(seq, "1,3")
         angles = _floats("angles", jnp.atleast_1d(jnp.asarray(angles)), len(axes))
-        return cls(_quaternions.from_euler(jnp.deg2rad(angles) if degrees else angles, axes, intrinsic))
+        return cls(
+            _quaternions.from_euler(jnp.deg2rad(angles) if degrees else angles, axes, intrinsic)
+        )
 
     @classmethod
     def from_matrix(cls, matrix: Any) -> Rotation:
@@ -56,7 +59,7 @@ class Rotation(NamedTuple):
 
     @classmethod
     def from_mrp(cls, mrp: Any) -> Rotation:
-        """From modified Rodrigues parameters: the axis times the tangent of a quarter of the angle."""
+        """From modified Rodrigues parameters: the axis times `tan(angle / 4)`."""
         return cls(_quaternions.from_mrp(_floats("mrp", mrp, 3)))
 
     @classmethod
@@ -94,7 +97,9 @@ class Rotation(NamedTuple):
     def __mul__(self, other: Rotation) -> Rotation:  # type: ignore[override]
         """The rotation that applies `other`, and then this one."""
         if not isinstance(other, Rotation):
-            raise TypeError(f"A Rotation composes only with a Rotation, got {type(other).__name__}.")
+            raise TypeError(
+                f"A Rotation composes only with a Rotation, got {type(other).__name__}."
+            )
         return Rotation.from_quat(_quaternions.product(self.quat, other.quat))
 
     @property
@@ -142,13 +147,23 @@ class Rotation(NamedTuple):
     def mean(self, weights: Any = None) -> Rotation:
         """The rotation whose matrix is nearest to these in the least-squares sense."""
         quat = jnp.atleast_2d(self.quat)
-        weights = jnp.ones(len(quat), quat.dtype) if weights is None else jnp.asarray(weights, quat.dtype)
+        weights = (
+            jnp.ones(len(quat), quat.dtype) if weights is None else jnp.asarray(weights, quat.dtype)
+        )
         if quat.ndim != 2 or weights.shape != (len(quat),):
             raise ValueError(
                 f"Expected one weight for each rotation in a vector, got shapes {weights.shape} "
                 f"and {quat.shape[:-1]}."
             )
         return Rotation(jnp.linalg.eigh((weights[:, None] * quat).T @ quat)[1][:, -1])
+
+
+# Registered, and not left to be found as a named tuple, because its `len` counts rotations.
+tree_util.register_pytree_with_keys(
+    Rotation,
+    lambda rotation: ([(tree_util.GetAttrKey("quat"), rotation.quat)], None),
+    lambda _, children: Rotation(*children),
+)
 
 
 class Slerp(NamedTuple):
@@ -169,10 +184,15 @@ class Slerp(NamedTuple):
         times = jnp.asarray(times, rotations.quat.dtype)
         if times.shape != (len(rotations),):
             raise ValueError(
-                f"Expected one time for each of {len(rotations)} rotations, got shape {times.shape}."
+                f"Expected {len(rotations)} times, one for each rotation, got {times.shape}."
             )
-        starts = rotations[:-1]
-        return cls(times, jnp.diff(times), starts, (starts.inv() * rotations[1:]).as_rotvec())
+        starts = Rotation(rotations.quat[:-1])
+        return cls(
+            times,
+            jnp.diff(times),
+            starts,
+            (starts.inv() * Rotation(rotations.quat[1:])).as_rotvec(),
+        )
 
     def __call__(self, times: Any) -> Rotation:
         """The rotations at `times`. Beyond the ends, the first and last motions continue."""
@@ -181,4 +201,6 @@ class Slerp(NamedTuple):
             raise ValueError(f"`times` must be at most 1-dimensional, got shape {times.shape}.")
         index = jnp.clip(jnp.searchsorted(self.times, times) - 1, 0, len(self.timedelta) - 1)
         fraction = (times - self.times[index]) / self.timedelta[index]
-        return self.rotations[index] * Rotation.from_rotvec(self.rotvecs[index] * fraction[..., None])
+        return self.rotations[index] * Rotation.from_rotvec(
+            self.rotvecs[index] * fraction[..., None]
+        )

@@ -59,7 +59,7 @@ def dawsn(x: Any) -> Any:
 
 
 def _phase(x: Any) -> tuple[Any, Any]:
-    """The sine and cosine of `pi x^2 / 2`, from which the integer part's square is taken exactly."""
+    """The sine and cosine of `pi x^2 / 2`, with whole turns removed exactly."""
     even = 2 * nearest_integer(0.5 * x)
     rest = x - even
     cross = even * rest

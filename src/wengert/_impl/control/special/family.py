@@ -17,7 +17,10 @@ from wengert._impl.base import config, dtypes
 from wengert._impl.control.branches import cond
 from wengert._impl.control.special.coefficients import SINC
 from wengert._impl.core.array import Array
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.primitive import Rule
+from wengert._impl.core.staging import stage_closed
 from wengert._impl.ops.broadcasting import full_like
 from wengert._impl.ops.compare import select_n_p
 from wengert._impl.ops.convert import convert
@@ -35,6 +38,12 @@ _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 def _like_first_array(values: Sequence[Any], default: Any = None) -> list[Any]:
     model = next((x for x in values if isinstance(x, Array)), default)
     return [x if isinstance(x, Array) else scalar_like(model, x) for x in values]
+
+
+@functools.lru_cache(maxsize=256)
+def _staged(function: Rule, avals: tuple[ShapedArray, ...]) -> Jaxpr:
+    """A formula is traced once, and apart from the compiler, which doesn't track weak types."""
+    return stage_closed(lambda *operands: [function(*operands)], avals)
 
 
 class Special:
@@ -73,6 +82,9 @@ class Special:
         return self.primitive.bind(*_like_first_array(operands))
 
     def _decompose(self, *operands: Any) -> Any:
+        return _staged(self._apply_formula, tuple(x.aval for x in operands))(*operands)[0]
+
+    def _apply_formula(self, *operands: Any) -> Any:
         avals = [x.aval for x in operands]
         dtype, shape = avals[0].dtype, common_shape(self.primitive.name, avals)
         is_double = dtypes.real_dtype(dtype) == _DOUBLE
@@ -107,8 +119,8 @@ class Special:
         return self._derivatives[index]
 
 
-def special(*slopes: Rule | None, **options: Any) -> Callable[[Rule], Special]:
-    """A decorator that makes a `Special` of a formula."""
+def special(*slopes: Rule | None, **options: Any) -> Any:
+    """A decorator that makes a `Special`. It is untyped, because slopes refer to each other."""
     return lambda formula: Special(formula.__name__, formula, slopes, **options)
 
 
