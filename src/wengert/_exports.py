@@ -4,7 +4,7 @@ SUBMODULES = frozenset(
     """
     ad_checkpoint checkpoint_policies custom_derivatives custom_transpose stages test_util
     abstract_arrays api_util core custom_batching debug experimental extend interpreters
-    linear_util monitoring profiler typing util
+    lib linear_util monitoring profiler typing util
     example_libraries
     distributed sharding
     compat dtypes errors flatten_util image lax nn numpy ops random scipy tree tree_util
@@ -46,7 +46,7 @@ EXPORTS = {
         default_prng_impl disable_jit enable_checks enable_custom_prng
         enable_custom_vjp_by_custom_transpose enable_x64 explain_cache_misses
         jax2tf_associative_scan_reductions log_compiles numpy_dtype_promotion numpy_rank_promotion
-        threefry_partitionable transfer_guard_device_to_device transfer_guard_device_to_host
+        debug_key_reuse threefry_partitionable transfer_guard_device_to_device transfer_guard_device_to_host
         transfer_guard_host_to_device
     """,
     "_impl.base.dtypes": "float0",
@@ -77,5 +77,5 @@ ALIASES = {
     "pxla": "interpreters.pxla",
     "jacobian": "_impl.api.jacobians:jacrev",
     "remat": "_impl.api.checkpoint:checkpoint",
-    "typeof": "_impl.core.array:aval_of",
+    "typeof": "_impl.core.array:abstractify",
 }

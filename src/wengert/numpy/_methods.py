@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from wengert._impl.base.source import at_user_line
-from wengert._impl.core.array import Array, ConcreteArray
+from wengert._impl.core.array import Array, ConcreteArray, from_numpy
 from wengert.numpy import _arithmetic as arithmetic
 from wengert.numpy import _conversion as conversion
 from wengert.numpy import _floating as floating
@@ -76,8 +76,17 @@ _ARITHMETIC: dict[str, tuple[str, Any]] = {
     "lshift": ("<<", logic.left_shift),
     "rshift": (">>", logic.right_shift),
 }
+
+
+def _equal(x: Any, y: Any) -> Any:
+    """`==`. JAX keeps float0 arrays as NumPy data, in which all their elements are equal."""
+    if x.aval.kind == "0" and getattr(y, "dtype", None) == x.dtype:
+        return from_numpy(np.ones(np.broadcast_shapes(x.shape, y.shape), bool))
+    return logic.equal(x, y)
+
+
 _COMPARISONS = {
-    "eq": ("==", logic.equal),
+    "eq": ("==", _equal),
     "ne": ("!=", logic.not_equal),
     "lt": ("<", logic.less),
     "le": ("<=", logic.less_equal),

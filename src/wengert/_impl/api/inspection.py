@@ -9,6 +9,7 @@ from typing import Any
 from wengert._impl.api.arguments import StaticSplit, as_indices, check_callable
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import api_boundary, function_name, wraps
+from wengert._impl.base.tree import tree_map
 from wengert._impl.control.bodies import flatten_results
 from wengert._impl.control.trace_cache import KeepsTraces
 from wengert._impl.core.array import abstractify
@@ -16,6 +17,7 @@ from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import ClosedJaxpr, close_over
 from wengert._impl.core.staging import stage
 from wengert._impl.core.trace import named_axis
+from wengert._impl.transforms.tangents import Zero, instantiate_zeros
 
 
 class ShapeDtypeStruct:
@@ -123,4 +125,13 @@ def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes of what `fun` would return, with no arithmetic done."""
     if isinstance(fun, KeepsTraces) and hasattr(fun, "eval_shape"):
         return fun.eval_shape(*args, **kwargs)  # a jitted function knows its static arguments
-    return make_jaxpr(fun, return_shape=True)(*args, **kwargs)[1]
+    check_callable(fun)
+
+    def stand_in(x: Any) -> Any:
+        return instantiate_zeros(Zero(abstractify(x))) if isinstance(x, ShapeDtypeStruct) else x
+
+    @wraps(fun)
+    def with_structs(*args: Any, **kwargs: Any) -> Any:
+        return tree_map(stand_in, fun(*args, **kwargs))
+
+    return make_jaxpr(with_structs, return_shape=True)(*args, **kwargs)[1]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
+import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -9,14 +12,16 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 from wengert._impl.api.cost import count_operations
 from wengert._impl.api.inspection import describe
 from wengert._impl.base.collector import rare_collections
+from wengert._impl.base.errors import JaxRuntimeError
 from wengert._impl.base.source import api_boundary, at_user_line
 from wengert._impl.base.tree import PyTreeDef, tree_flatten
 from wengert._impl.control.bodies import Body, cast_like
 from wengert._impl.control.trace_cache import note_compilation
+from wengert._impl.core import hooks
 from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.eager import EAGER, is_checking_floats
-from wengert._impl.core.jaxpr import ClosedJaxpr, close_over
+from wengert._impl.core.jaxpr import ClosedJaxpr, Jaxpr, close_over
 from wengert._impl.core.trace import Tracer, use_trace
 from wengert._impl.runtime.executable import Executable, executable_for
 from wengert._impl.transforms.dce import prune
@@ -66,8 +71,23 @@ class Program(NamedTuple):
     def compile(self) -> Executable:
         note_compilation(self.body.jaxpr, f"jit({self.name})")
         taken = self.taken() if self.donated else []
+        jaxpr, donated = self.body.jaxpr, tuple(i for i in self.donated if taken[i])
+        if donated:
+            jaxpr.memoize(("checked donations", donated), lambda: _check_donations(jaxpr, donated))
         with rare_collections():
-            return executable_for(self.body.jaxpr, tuple(i for i in self.donated if taken[i]))
+            return executable_for(jaxpr, donated)
+
+
+def _check_donations(jaxpr: Jaxpr, donated: tuple[int, ...]) -> None:
+    """Warn about the donated arguments for which no result of the same size is left."""
+    avals, spare, unusable = jaxpr.in_avals, Counter(x.nbytes for x in jaxpr.out_avals), []
+    for i in donated:
+        spare[avals[i].nbytes] -= 1
+        if spare[avals[i].nbytes] < 0:
+            unusable.append(avals[i].str_short())
+    if unusable:
+        message = f"Some donated buffers were not usable: {', '.join(unusable)}."
+        warnings.warn(f"{message} No result has their size.", stacklevel=2)
 
 
 class _Stage:
@@ -131,18 +151,33 @@ class Lowered(_Analysed):
     """A program that is ready to compile."""
 
     def compiler_ir(self, dialect: str | None = None) -> Any:
-        """The program as a jaxpr, which is the only dialect."""
+        """The program as a jaxpr, or for the dialect "stablehlo", as the text of a module."""
+        if dialect == "stablehlo":
+            lowering = importlib.import_module("wengert._impl.compiler.stablehlo.module")
+            jaxpr = self._closed_program()
+            aliases = lowering.aliases_of(jaxpr, self.donate_argnums)
+            return lowering.lower_module(jaxpr, self._program.name, aliases)
         if dialect not in (None, "jaxpr"):
-            raise NotImplementedError(f"The dialect {dialect!r} is not supported: use 'jaxpr'.")
+            raise NotImplementedError(
+                f"The dialect {dialect!r} is not supported: use 'jaxpr' or 'stablehlo'."
+            )
         return prune(self._jaxpr)[0]
 
     def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
-        """The text of `compiler_ir`. `debug_info` adds the scope and the line of each equation."""
-        return self.compiler_ir(dialect).pretty_print(source_info=debug_info)
+        """The text of `compiler_ir`. `debug_info` adds the origin of a jaxpr's equations."""
+        program = self.compiler_ir(dialect)
+        return program if isinstance(program, str) else program.pretty_print(source_info=debug_info)
 
     @api_boundary
     def compile(self, compiler_options: CompilerOptions | None = None) -> Compiled:
         """Generate native code. XLA's `compiler_options` are hints that change no result."""
+        for name in compiler_options or ():
+            if not name.isidentifier():
+                raise JaxRuntimeError(f"No such compile option: {name!r}")
+        self._closed_program()
+        return Compiled(self._program)
+
+    def _closed_program(self) -> Jaxpr:
         if self._program.body.consts:
             raise TypeError(
                 at_user_line(
@@ -150,7 +185,7 @@ class Lowered(_Analysed):
                     "time. Pass that value as an argument."
                 )
             )
-        return Compiled(self._program)
+        return self._jaxpr
 
 
 class Compiled(_Analysed):
@@ -159,6 +194,8 @@ class Compiled(_Analysed):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self._executable = program.compile()
+        if hooks.plugins is not None:
+            self._executable.prepare()  # type: ignore[attr-defined]
 
     def loop_ir(self) -> str:
         """The fused loops, and where their arrays are stored."""

@@ -38,7 +38,8 @@ class Source:
 
 def register_exclusion(path: str) -> None:
     """Treat the files under `path` as library code, which is never the user's line."""
-    excluded_paths.append(path)
+    if path not in excluded_paths:
+        excluded_paths.append(path)
     _is_ours.clear()
 
 
@@ -75,10 +76,20 @@ def function_name(function: Any) -> str:
 
 
 def copy_metadata(wrapper: Any, function: Any) -> Any:
-    """Give `wrapper` the name and docstring of `function`, and its attributes if it is plain."""
-    updated = ("__dict__",) if isinstance(function, FunctionType) else ()
+    """Give `wrapper` the name and docstring of `function`, and the attributes of a plain one.
+
+    A callable dataclass counts as plain when `wrapper` is a function.
+    """
+    is_plain = isinstance(function, FunctionType) or (
+        isinstance(wrapper, FunctionType) and hasattr(type(function), "__dataclass_fields__")
+    )
+    assigned = [
+        name
+        for name in functools.WRAPPER_ASSIGNMENTS
+        if not name.endswith("name__") or isinstance(getattr(function, name, None), str)
+    ]
     wrapper.__name__ = function_name(function)
-    return functools.update_wrapper(wrapper, function, updated=updated)
+    return functools.update_wrapper(wrapper, function, assigned, ("__dict__",) if is_plain else ())
 
 
 def wraps(function: Any) -> Callable[[_Function], _Function]:
@@ -90,6 +101,7 @@ def hide_library_frames(error: BaseException) -> None:
     """Drop our frames from the traceback of `error`, unless the user has asked for them."""
     if config.traceback_filtering.value == "off":
         return
+    _is_ours.clear()  # Flax edits the list of excluded paths itself
     kept, entry = [], error.__traceback__
     while entry is not None:
         if not is_library_file(entry.tb_frame.f_code.co_filename):

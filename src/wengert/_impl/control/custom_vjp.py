@@ -62,9 +62,9 @@ class _Call(CustomCall):
         self, primals: Sequence[Any], tangents: Sequence[Any], closure: Closure | None = None
     ) -> Pair:
         nonzero = nonzero_flags(tangents)
-        trees: list[PyTreeDef] = []
+        rebuilds: list[Callable[..., Any]] = []
         closure = closure or Closure()
-        outputs = closure.call(lambda *leaves: self._forward(leaves, nonzero, trees), *primals)
+        outputs = closure.call(lambda *leaves: self._forward(leaves, nonzero, rebuilds), *primals)
         results, residuals = split_list(outputs, [len(self.out_avals)])
         in_avals, tracers = [x.aval for x in primals], closure.tracers
         inexact = [x.aval.kind in "fc" for x in results]
@@ -72,9 +72,7 @@ class _Call(CustomCall):
 
         def pull_back(kept: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
             zeros = [Zero(aval.to_tangent_aval()) for aval in where_not(self.out_avals, inexact)]
-            pulled = self._backward(
-                trees[0].unflatten(kept), merge(inexact, cotangents, zeros), in_avals
-            )
+            pulled = self._backward(rebuilds[0](kept), merge(inexact, cotangents, zeros), in_avals)
             return where(pulled, nonzero)
 
         backward = with_closure(pull_back, tracers, where(in_avals, nonzero))
@@ -89,7 +87,7 @@ class _Call(CustomCall):
         return results, pad_with_zeros(results, inexact, tangents_out)
 
     def _forward(
-        self, leaves: Sequence[Any], nonzero: Sequence[bool], trees: list[PyTreeDef]
+        self, leaves: Sequence[Any], nonzero: Sequence[bool], rebuilds: list[Callable[..., Any]]
     ) -> list[Any]:
         if self.symbolic_zeros:
             leaves = list(map(CustomVJPPrimal, leaves, nonzero))
@@ -102,9 +100,12 @@ class _Call(CustomCall):
                     f"output and the residuals, but got {pair}."
                 )
             )
-        residuals, tree = flatten_results(pair[1], producer)
-        trees.append(tree)
-        return self.accept(pair[0], producer) + residuals
+        # Python scalars reach the backward rule as they are, so that it can branch on them.
+        given, tree = tree_flatten(pair[1])
+        is_scalar = [type(x) in (bool, int, float, complex) for x in given]
+        scalars, (residuals, _) = where(given, is_scalar), flatten_results(pair[1], producer)
+        rebuilds.append(lambda kept: tree.unflatten(merge(is_scalar, scalars, kept)))
+        return self.accept(pair[0], producer) + where_not(residuals, is_scalar)
 
     def _backward(
         self,

@@ -8,8 +8,9 @@ from typing import Any
 from wengert._impl.base.lists import merge, where
 from wengert._impl.base.tree import tree_flatten, tree_map, tree_unflatten
 from wengert._impl.core.array import Array
+from wengert._impl.core.eager import EAGER
 from wengert._impl.core.primitive import Primitive, builtin
-from wengert._impl.core.trace import Tracer
+from wengert._impl.core.trace import Tracer, state
 from wengert._impl.ops.families import ANY, elementwise
 from wengert._impl.ops.scalars import to_array
 from wengert._impl.transforms.jvp import nonzero_flags
@@ -19,9 +20,10 @@ stop_gradient_p = elementwise("stop_gradient", ANY, lambda x: x, decomposition=l
 
 
 def _stop(x: Any) -> Any:
-    if isinstance(x, Tracer):
-        return stop_gradient_p.bind(x) if x.aval.kind in "fc" else x
-    return to_array(x)
+    # A constant is staged too: what is linearised around it must not depend on its being known.
+    x = to_array(x)
+    is_traced = isinstance(x, Tracer) or state.trace is not EAGER
+    return stop_gradient_p.bind(x) if is_traced and x.aval.kind in "fc" else x
 
 
 def stop_gradient(x: Any) -> Any:
