@@ -41,7 +41,7 @@ def start_up():
         cold, warm = (process_time(FIRST_GRADIENT, cache) - floor for cache in ("off", folder))
     print(
         f"start-up: importing NumPy and llvmlite takes {floor * 1e3:.0f} ms; the first gradient "
-        f"takes {cold * 1e3:.0f} ms more with no cache, and {warm * 1e3:.0f} ms more with a warm one"
+        f"takes {cold * 1e3:.0f} ms more with no cache, and {warm * 1e3:.0f} with a warm one"
     )
 
 
@@ -93,7 +93,8 @@ def scaling():
             times.append(best_time(program, x))
             sizes.append(program.memory_analysis().temp_size_in_bytes + 2 * x.nbytes)
         print(
-            f"ten times the size, {name}: time x{times[1] / times[0]:.1f}, memory x{sizes[1] / sizes[0]:.1f}"
+            f"ten times the size, {name}: time x{times[1] / times[0]:.1f}, "
+            f"memory x{sizes[1] / sizes[0]:.1f}"
         )
 
 

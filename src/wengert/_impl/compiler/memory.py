@@ -65,7 +65,8 @@ class _Arena:
 
 
 def plan_memory(body: Block) -> MemoryPlan:
-    addressed, offsets, task_bytes = _addressed(body), {}, {}
+    addressed, offsets = _addressed(body), {}
+    task_bytes: dict[Step, int] = {}
 
     def place_block(block: Block, arena: _Arena) -> None:
         own = {x for x in block.temporaries if x in addressed or not x.is_small}

@@ -58,7 +58,7 @@ def _describe(step: ir.Step) -> tuple[str, Source]:
 
 @rare_collections()
 def compile_jaxpr(jaxpr: Jaxpr, reused: dict[int, int], timed: bool = False) -> Compilation:
-    """`reused` maps an output to the input whose memory it takes. `timed` adds an output of times."""
+    """`reused` maps an output to the input whose memory it takes. `timed` adds one of times."""
     # Decompositions are our own code, which the user's debugging flags are not about.
     with config.disable_jit(False), config.debug_nans(False), config.debug_infs(False):
         with config.numpy_rank_promotion("allow"), config.numpy_dtype_promotion("standard"):

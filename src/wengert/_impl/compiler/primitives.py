@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from wengert._impl.base import dtypes
 from wengert._impl.compiler.llvm.elementwise import COSTS
 from wengert._impl.compiler.target import host_target
 from wengert._impl.control.bodies import higher_order
@@ -47,8 +48,8 @@ def identity_element(operation: str, dtype: np.dtype) -> Any:
         return 1
     if dtype.kind == "b":
         return operation != "max"
-    if dtype.kind in "iu":
-        limits = np.iinfo(dtype)
+    if dtypes.kind(dtype) in "iu":
+        limits = dtypes.iinfo(dtype)
         return {"max": limits.min, "min": limits.max, "and": limits.min and -1 or limits.max}[
             operation
         ]

@@ -138,7 +138,7 @@ def link_stored(
     needs: Iterable[str],
     imports: Mapping[str, Import] | None = None,
 ) -> Library | None:
-    """Load code that knows what it needs by name alone, or give None if something is not at hand."""
+    """Load code that knows what it needs by name alone, or give None if some is not at hand."""
     addresses, used = {}, []
     for need in needs:
         if known := (imports or {}).get(need) or Import.by_name.get(need):

@@ -60,7 +60,7 @@ class Executable:
 
     @property
     def call(self) -> Callable[..., Any]:
-        """A function of arrays that gives the results, or None unless all have exactly their types."""
+        """A function from arrays to the results, or to None unless their types match exactly."""
         if self._native is None or self.keeps_inputs or kernel_listeners:
             return self._run_if_matching
         return self._native.call
@@ -74,7 +74,7 @@ class Executable:
     def run(self, args: Sequence[Any]) -> Sequence[Any]:
         """The results for concrete arrays of the right shapes and dtypes."""
         if self._native is None:
-            results = evaluate_on_numpy(self.jaxpr, args)
+            results: Sequence[Any] = evaluate_on_numpy(self.jaxpr, args)
         elif is_checking_floats():
             results = self._run_checked(args)
         else:

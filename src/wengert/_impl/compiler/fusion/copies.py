@@ -26,7 +26,7 @@ def _may_overwrite(step: Step, new: Buffer, old: Buffer) -> bool:
 
 
 def remove_copies(block: Block, owned: set[Buffer]) -> None:
-    """Let buffers share memory. The `owned` ones are from outside, but are written again at the end."""
+    """Let buffers share memory. The `owned` ones are from outside, and are written at the end."""
     steps, local = block.steps, set(block.temporaries)
     used: dict[Buffer, list[int]] = {}
     last_write: dict[Buffer, int] = {}

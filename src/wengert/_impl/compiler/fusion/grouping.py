@@ -1,4 +1,4 @@
-"""Deciding what runs together: kernels that share a loop nest, and steps that share tiles of rows."""
+"""What runs together: kernels that share a loop nest, and steps that share tiles of rows."""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ def _worth_storing(x: Lazy) -> bool:
 
 
 def _interior_values(jaxpr: Jaxpr) -> set[Var]:
-    """The elementwise values whose readers all lead, element for element, to one and the same value.
+    """The elementwise values whose readers all lead, element for element, to the same value.
 
     However many readers such a value has, the kernel that computes that one computes it once.
     """

@@ -87,7 +87,7 @@ def accumulate(builder: BlockBuilder, x: Lazy, operation: str, axis: int, revers
 
 
 def _as_matrices(x: Lazy, groups: Sequence[Sequence[int]]) -> Matrices | None:
-    """Where the (batch, row, column) axes of `x` are in memory, if it is a plain view of a buffer."""
+    """Where the (batch, row, column) axes of `x` are in memory, if it is a plain view."""
     if x.cost:
         return None
     element = x.at(

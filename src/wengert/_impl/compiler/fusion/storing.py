@@ -46,17 +46,14 @@ class BlockBuilder:
             indices = [ZERO] * len(shape)
             for position, (axis, size) in enumerate(loops):
                 indices[axis] = indices[axis] * size + ir.variable(position, size)
-            masks = (
-                sum(1 << i for i, loop in enumerate(loops) if loop[0] in axes)
+            inner_bits, ordered_bits = (
+                sum(1 << i for i, (axis, _) in enumerate(loops) if axis in axes)
                 for axes in (inner, ordered)
             )
+            extents = tuple(size for _, size in loops)
             kernel = Kernel(
-                self.source,
-                tuple(size for _, size in loops),
-                [statement(indices)],
-                *masks,
-                overwrites,
-            )  # type: ignore[call-arg, arg-type]
+                self.source, extents, [statement(indices)], inner_bits, ordered_bits, overwrites
+            )
             cut = _helpful_cut(kernel)
             if cut is None:
                 break
@@ -124,7 +121,7 @@ class BlockBuilder:
         return x
 
     def updatable(self, x: Lazy, *readers: Lazy) -> Lazy:
-        """A copy of `x` to write into, made after all that is needed of the old contents is read."""
+        """A copy of `x` to write into, made after the reads of its old contents."""
         if x.buffer is not None:
             for reader in readers:
                 if x.buffer in reader.reads:

@@ -180,10 +180,9 @@ class KernelEmitter:
                 combined = elementwise.emit("multiply_add", factors, dtype, dtype)
             else:
                 combined = combine(operation, total.value, value, dtype)
-            partial = self._mask is not None and self._vector is not None and self._vector.is_inner
-            total.value = (
-                function.select(self._mask, combined, total.value) if partial else combined
-            )  # type: ignore[arg-type]
+            if self._mask is not None and self._vector is not None and self._vector.is_inner:
+                combined = function.select(self._mask, combined, total.value)
+            total.value = combined
         elif statement.mode == "accumulate":
             assert total is not None
             wide = _total_dtype(statement)
@@ -312,7 +311,7 @@ class KernelEmitter:
     def _spread(
         self, pointer: Value, stride: int, element: Type, mask: Value | None
     ) -> tuple[Value, Value | None, list[Any]]:
-        """A strided access as a contiguous one: its address, its mask, and the lane at each place."""
+        """A strided access as a contiguous one: its address and mask, and each place's lane."""
         function, lanes = self._function, self._lanes
         if stride == -1:
             order: list[Any] = list(reversed(range(lanes)))

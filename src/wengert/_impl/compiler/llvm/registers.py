@@ -98,7 +98,7 @@ class Registers:
             if value.type.lanes == 1 and len(lanes) == 1 and size > 1:
                 result = (
                     function.undefined(type.vector(size)) if result is None else result
-                ).with_lane(*lanes, value)
+                ).with_lane(min(lanes), value)
             else:
                 in_place = value.type.lanes == size and all(
                     place == lane for place, lane in lanes.items()

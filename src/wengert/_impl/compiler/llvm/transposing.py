@@ -29,7 +29,9 @@ def emit_transpose(
     result_strides = [math.prod(step.shape[axis + 1 :]) for axis in range(last + 1)]
     with ExitStack() as loops:
         ranges = [rows if rows and axis == 0 else (0, n) for axis, n in enumerate(step.shape)]
-        at = [loops.enter_context(function.nonempty_loop(*r, n)) for r, n in zip(ranges, steps)]
+        at = [
+            loops.enter_context(function.nonempty_loop(a, b, n)) for (a, b), n in zip(ranges, steps)
+        ]
         # The blocks that read one cache line of each row run together.
         end = function.minimum(at[across] + line, ranges[across][1])
         at[across] = loops.enter_context(function.nonempty_loop(at[across], end, block))
@@ -41,5 +43,5 @@ def emit_transpose(
             target = function.offset(target, i * result_stride, element)
         places = [function.offset(source, i * step.strides[last], element) for i in range(block)]
         turned = turn_over([function.load(element.vector(block), place) for place in places])
-        for i, row in enumerate(turned):
-            function.store(row, function.offset(target, i * result_strides[across], element))
+        for j, row in enumerate(turned):
+            function.store(row, function.offset(target, j * result_strides[across], element))

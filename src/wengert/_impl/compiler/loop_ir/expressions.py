@@ -132,7 +132,7 @@ class Index(NamedTuple):
         return self._divide(divisor)[1]
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
-        """(q, r) with `self == q * divisor + r`, where the least value of r is below the divisor."""
+        """(q, r) with `self == q * divisor + r`, where r's least value is below the divisor."""
         whole = tuple([(atom, c // divisor) for atom, c in self.terms if c % divisor == 0])
         rest = Index(tuple([(atom, c) for atom, c in self.terms if c % divisor]), self.offset)
         carried = rest.bounds()[0] // divisor
@@ -269,7 +269,7 @@ def _known(expr: Expr) -> Index | None:
 
 
 def _affine(op: str, args: Sequence[Expr], dtype: np.dtype, read: Any) -> Index | None:
-    """An integer operation on the indices that `read` makes of its operands, where that is exact."""
+    """An integer operation on the indices that `read` makes of its operands, if that is exact."""
     if op not in ("add", "sub", "mul", "convert", "max", "min") or dtype.kind not in "iu":
         return None
     if any(x.dtype.kind not in "iu" or x.dtype == np.uint64 and x.args for x in args):
@@ -336,7 +336,7 @@ def both(guard: Expr | None, condition: Expr) -> Expr | None:
 
 
 def load(buffer: Any, index: Index, guard: Expr | None) -> Expr:
-    """An element of `buffer`. Where `guard` fails, the value is arbitrary and `index` may be wild."""
+    """An element of `buffer`. Where `guard` fails, it is arbitrary and `index` may be wild."""
     low, high = index.bounds()
     if guard is None or (low >= 0 and high < buffer.size):
         return _node("load", buffer.dtype, (), index, buffer)

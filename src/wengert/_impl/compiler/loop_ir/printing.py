@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from wengert._impl.base.dtypes import short_name
 from wengert._impl.compiler.loop_ir import program as ir
@@ -33,8 +33,8 @@ class _Printer:
             self._counts[home.kind] += 1
         return self._buffers[home]
 
-    def declared(self, buffers: object) -> str:
-        return ", ".join(f"{self.buffer(x)}:{short_name(x.dtype)}[{x.size}]" for x in buffers)  # type: ignore[attr-defined]
+    def declared(self, buffers: Iterable[ir.Buffer]) -> str:
+        return ", ".join(f"{self.buffer(x)}:{short_name(x.dtype)}[{x.size}]" for x in buffers)
 
     def index(self, index: Index) -> str:
         terms = [self.expr(atom) if c == 1 else f"{c}*{self.expr(atom)}" for atom, c in index.terms]
@@ -55,7 +55,9 @@ class _Printer:
 
     def kernel(self, kernel: ir.Kernel) -> Iterator[str]:
         loops = [
-            f"{'inner ' * (kernel.inner >> i & 1)}{'ordered ' * (kernel.ordered >> i & 1)}n{i} < {extent}"
+            "inner " * (kernel.inner >> i & 1)
+            + "ordered " * (kernel.ordered >> i & 1)
+            + f"n{i} < {extent}"
             for i, extent in enumerate(kernel.extents)
         ]
         yield f"for {', '.join(loops)}:" if loops else "once:"
@@ -67,7 +69,8 @@ class _Printer:
         for x in kernel.statements:
             guard = f" if {self.expr(x.guard)}" if x.guard else ""
             assignment = _ASSIGNMENTS[x.mode].format(x.operation)
-            yield f"  {self.buffer(x.buffer)}[{self.index(x.index)}] {assignment} {self.expr(x.value)}{guard}"
+            target = f"{self.buffer(x.buffer)}[{self.index(x.index)}]"
+            yield f"  {target} {assignment} {self.expr(x.value)}{guard}"
 
     def _heading(self, step: ir.Step) -> str:
         if isinstance(step, ir.Group):
@@ -78,7 +81,8 @@ class _Printer:
                 f", {self.buffer(x)} of {self.buffer(whole)}"
                 for x, whole in [*step.inputs, *step.outputs]
             )
-            return f"{'parallel ' * step.parallel}{'reverse ' * step.reverse}scan {step.length}{slices}:"
+            manner = "parallel " * step.parallel + "reverse " * step.reverse
+            return f"{manner}scan {step.length}{slices}:"
         if isinstance(step, ir.While | ir.Switch):
             name, subject = (
                 ("while", step.proceed) if isinstance(step, ir.While) else ("switch", step.index)

@@ -48,7 +48,7 @@ class Access(NamedTuple):
 
     buffer: Buffer
     writes: bool
-    index: Index | None = None
+    index: Index | None = None  # type: ignore[assignment]  # it hides a method of tuple
     by_rows: bool = False  # whether each row of the step touches only its own share of the buffer
 
 
@@ -159,7 +159,7 @@ class Statement(NamedTuple):
 
     mode: str
     buffer: Buffer
-    index: Index
+    index: Index  # type: ignore[assignment]  # it hides a method of tuple
     value: Expr
     operation: str | None = None
     guard: Expr | None = None
@@ -241,7 +241,8 @@ class Matmul(RowStep):
         self.work = math.prod(self.batch) * self.m * max(self.n, 16) * self.k
 
     def _access(self, x: Matrices, shape: tuple[int, int], has_rows: bool) -> Access:
-        (step, *strides), sizes = (*x.batch_strides, *x.strides), (*self.batch, *shape)[1:]
+        step, *strides = [*x.batch_strides, *x.strides]
+        sizes = [*self.batch, *shape][1:]
         last = x.offset + sum(stride * (size - 1) for stride, size in zip(strides, sizes))
         return Access(
             x.buffer, False, None, has_rows and step * self.rows == x.buffer.size and last < step

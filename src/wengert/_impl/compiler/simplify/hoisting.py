@@ -21,7 +21,7 @@ class Hoisted(NamedTuple):
 
 
 def _by_columns(eqn: Equation, invariant: set[Var]) -> list[Equation]:
-    """A constant matrix times a vector, with the matrix transposed so that no lanes are added up."""
+    """A constant matrix times a vector, transposed so that no lanes are added up."""
     contracted, batch = eqn.params["dimension_numbers"]
     for side in (0, 1):
         matrix, vector = eqn.invars[side], eqn.invars[1 - side]

@@ -101,7 +101,8 @@ class SimplifyTrace(StagingTrace):
         if primitive.decomposition is None:
             raise NotImplementedError(
                 f"MLIR translation rule for primitive '{primitive}' not found for platform cpu: "
-                "it can't be compiled. Give it one with `mlir.register_lowering(p, mlir.lower_fun(f))`."
+                "it can't be compiled. Give it one with "
+                "`mlir.register_lowering(p, mlir.lower_fun(f))`."
             )
         result = primitive.decomposition(*args, **params)
         return list(map(as_array, result)) if primitive.multiple_results else as_array(result)
