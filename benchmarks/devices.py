@@ -50,12 +50,12 @@ def chains(library):
 
     def chain(key):
         x = jnp.zeros(50)
-        return jax.lax.scan(step, (x, log_density(x)), jax.random.split(key, 200_000))[1]
+        return jax.lax.scan(step, (x, log_density(x)), jax.random.split(key, 50_000))[1]
 
     keys = jax.random.split(jax.random.key(0))
     single, both = jax.jit(chain), jax.pmap(chain)
     in_turn = lambda: [single(key).block_until_ready() for key in keys]
-    return best_times([in_turn, lambda: both(keys).block_until_ready()], 1, 7)
+    return best_times([in_turn, lambda: both(keys).block_until_ready()], 1, 5)
 
 
 def small_call(library):

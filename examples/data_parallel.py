@@ -89,7 +89,7 @@ def main():
         if jax.process_index() == 0:
             print(
                 f"{train.__name__} on {jax.device_count()} devices: loss {loss(initial, x, y):.3f} "
-                f"-> {loss(params, x, y):.3f}, at most {difference:.0e} from one device's parameters"
+                f"-> {loss(params, x, y):.3f}, at most {difference:.0e} from one device's result"
             )
 
 

@@ -40,7 +40,7 @@ def test_another_vmap_passes_through():
 
 def test_constants_booleans_integers_and_unequal_groups():
     def f(x):
-        assert lax.psum(1, "i") == lax.axis_size("i") == 3
+        assert lax.psum(1, "i") == lax.psum(np.int32(1), "i") == lax.axis_size("i") == 3
         groups = [[1], [0, 2]]
         return (
             lax.psum(x > 1, "i"),

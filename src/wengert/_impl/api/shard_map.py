@@ -98,7 +98,7 @@ def _apply(
     mesh: Mesh | AbstractMesh,
     names: Names,
     tree: PyTreeDef,
-    specs: Sequence[PartitionSpec | None],
+    specs: Sequence[Any],
     *leaves: Any,
 ) -> Any:
     grid, scope = grid_of(mesh, names), current_scope()

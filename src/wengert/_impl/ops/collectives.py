@@ -149,13 +149,15 @@ def _summable(x: Any) -> Any:
 def psum(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
     """The sum of the pytree `x` over a named axis, or over each of some groups of its elements.
 
-    Booleans are counted. A Python number gives a Python number: `psum(1, name)` is the size.
+    Booleans are counted. A plain number gives a plain number: `psum(1, name)` is the size.
     """
     groups = axis_index_groups
 
     def total(leaf: Any) -> Any:
-        if type(leaf) in (int, float, complex) and len(set(map(len, groups or [()]))) == 1:
-            return leaf * _group_size(_names(axis_name), groups)
+        names = _names(axis_name)
+        is_uniform = len(set(map(len, groups or [()]))) == 1 and int not in map(type, names)
+        if is_uniform and (type(leaf) in (int, float, complex) or isinstance(leaf, np.number)):
+            return leaf * _group_size(names, groups)
         leaf = as_array(leaf)
         if leaf.aval.kind == "0":
             return leaf
@@ -172,7 +174,7 @@ def pmean(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
         axes = _names(axis_name)
         names = tuple(name for name in axes if type(name) is not int)
         count = psum(1, names, axis_index_groups=axis_index_groups)
-        if type(total) in (int, float, complex):
+        if isinstance(total, int | float | complex | np.number):
             return total / count
         if total.aval.kind not in "fc":
             wide = np.float64 if total.dtype.itemsize == 8 else np.float32

@@ -15,6 +15,12 @@ from wengert._impl.core import hooks
 job: Any = None
 
 
+class Memory:
+    """The one memory that CPU devices have."""
+
+    kind = "device"
+
+
 class Device:
     """One CPU device of one process. There is a single object for each."""
 
@@ -23,6 +29,12 @@ class Device:
     def __init__(self, id: int, process_index: int, local_hardware_id: int) -> None:
         self.id, self.local_hardware_id = id, local_hardware_id
         self.process_index = self.host_id = self.task_id = process_index
+
+    def default_memory(self) -> Memory:
+        return Memory()
+
+    def addressable_memories(self) -> list[Memory]:
+        return [self.default_memory()]
 
     def memory_stats(self) -> None:
         """None: a CPU device has no memory of its own."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -73,7 +74,10 @@ def commit(x: Any, place: Any) -> Any:
     x, sharding = as_array(x), as_sharding(place)
     sharding.shard_shape(x.shape)
     if isinstance(sharding, NamedSharding) and not isinstance(sharding.mesh, Mesh):
-        return x
+        mesh = current_scope().mesh
+        if not isinstance(mesh, Mesh) or mesh.abstract_mesh != sharding.mesh:
+            return x
+        sharding = NamedSharding(mesh, sharding.spec)
     return sharding_constraint_p.bind(x, sharding=sharding)
 
 
@@ -126,7 +130,8 @@ def sharding_of(x: ConcreteArray | ShapedArray) -> Sharding:
     return getattr(x, "_sharding", None) or SingleDeviceSharding(default_device())
 
 
-class Shard(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Shard:
     """The part of an array that one device has. Equal parts are numbered by `replica_id`."""
 
     device: Device
@@ -138,7 +143,8 @@ class Shard(NamedTuple):
 def _shards(x: ConcreteArray) -> list[Shard]:
     shards: list[Shard] = []
     for device, index in sharding_of(x).devices_indices_map(x.shape).items():
-        value = np.asarray(x.storage[(*index, ...)], order="C")
+        region: Any = (*index, ...)
+        value = np.asarray(x.storage[region], order="C")
         data = ConcreteArray(x.aval.with_shape(value.shape), value)
         data._sharding = SingleDeviceSharding(device)
         shards.append(Shard(device, index, sum(other.index == index for other in shards), data))

@@ -114,6 +114,11 @@ class Sharding:
     def is_fully_addressable(self) -> bool:
         return self.addressable_devices == self.device_set
 
+    @property
+    def _addressable_device_assignment(self) -> tuple[Device, ...]:
+        """Orbax asks which devices are local by this name."""
+        return tuple(sorted(self.addressable_devices, key=lambda device: device.id))
+
     def addressable_devices_indices_map(self, global_shape: Shape) -> dict[Device, Index]:
         """`devices_indices_map`, for the devices of this process."""
         parts = self.devices_indices_map(global_shape).items()

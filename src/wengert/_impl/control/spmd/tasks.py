@@ -29,6 +29,7 @@ from wengert._impl.ops.shape import reshape
 from wengert._impl.transforms.batching import BatchAxis, place_batch
 from wengert._impl.transforms.dce import keep_inputs, prune
 
+_CALLS = ("jit", "checkpoint", "custom_jvp_call", "custom_vjp_call")
 _SMALL = 4096  # elements in one value, below which straight-line code is not worth a thread
 
 
@@ -36,7 +37,7 @@ def is_light(jaxpr: Jaxpr) -> bool:
     """Whether the tasks are better run together, as the lanes of vectors, than on threads."""
     for eqn in jaxpr.eqns:
         primitive = eqn.primitive
-        if primitive.name in ("jit", "checkpoint", "custom_jvp_call", "custom_vjp_call"):
+        if primitive.name in _CALLS:
             if not all(map(is_light, eqn.inner_jaxprs())):
                 return False
         elif eqn.effects or "callback" in primitive.name or not primitive.is_builtin:
@@ -177,7 +178,7 @@ class Cutter:
     def _communicate(self, eqn: Equation, args: list[Any]) -> Sequence[Any]:
         primitive, params = eqn.primitive, eqn.params
         name = primitive.name if primitive.is_builtin else None
-        if name in ("jit", "checkpoint", "custom_jvp_call", "custom_vjp_call"):
+        if name in _CALLS:
             return primitive.decomposition(  # type: ignore[misc]
                 *args, **{key: self._cut(value) for key, value in params.items()}
             )
