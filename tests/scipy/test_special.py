@@ -194,3 +194,9 @@ def test_bad_arguments():
         special.xlogy(1.0)
     with pytest.raises(ValueError, match="its order"):
         wengert.grad(special.expn)(1.0, 2.0)
+
+
+@pytest.mark.parametrize("function", [special.xlogy, special.xlog1py])
+def test_a_zero_factor_hides_all_but_nan(function):
+    for run in (function, wengert.jit(function)):
+        assert_array_equal(run(0.0, np.array([-1, 0, np.inf, np.nan])), [0, 0, 0, np.nan])

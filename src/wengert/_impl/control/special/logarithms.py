@@ -23,21 +23,21 @@ def _ratio(x: Any, y: Any) -> Any:
 @special(
     lambda r, x, y: log(y),
     lambda r, x, y: _ratio(x, y),
-    numpy_rule=lambda x, y: np.where(x == 0, 0, widen(x) * np.log(widen(y))),
+    numpy_rule=lambda x, y: np.where((x == 0) & (y == y), 0, widen(x) * np.log(widen(y))),
     kinds=INEXACT,
 )
 def xlogy(x: Any, y: Any) -> Any:
-    return where(x == 0, 0, x * log(y))
+    return where((x == 0) & (y == y), 0, x * log(y))
 
 
 @special(
     lambda r, x, y: log1p(y),
     lambda r, x, y: _ratio(x, 1 + y),
-    numpy_rule=lambda x, y: np.where(x == 0, 0, widen(x) * np.log1p(widen(y))),
+    numpy_rule=lambda x, y: np.where((x == 0) & (y == y), 0, widen(x) * np.log1p(widen(y))),
     kinds=INEXACT,
 )
 def xlog1py(x: Any, y: Any) -> Any:
-    return where(x == 0, 0, x * log1p(y))
+    return where((x == 0) & (y == y), 0, x * log1p(y))
 
 
 def _logit_numpy(p: np.ndarray) -> np.ndarray:
