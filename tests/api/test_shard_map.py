@@ -71,6 +71,16 @@ def test_gradient_inside_is_summed_where_its_argument_is_shared(
     assert_allclose(mapped(3.0, X), own if factor == "own" else [own.sum()] * 4, 1e-6)
 
 
+def test_custom_rule_that_differentiates_is_summed_once(mesh):
+    plain = lambda w, x: (w**2 * x).sum()
+    custom = wengert.custom_vjp(plain)
+    custom.defvjp(lambda *args: (plain(*args), args), lambda a, t: wengert.vjp(plain, *a)[1](t))
+    total = lambda w, x: lax.psum(custom(w, x), "x")
+    over = shard_map(mesh=mesh, in_specs=(P(), P("x")), out_specs=P())
+    assert_allclose(over(wengert.grad(total))(3.0, X), 6 * X.sum())
+    assert_allclose(wengert.grad(over(total))(3.0, X), 6 * X.sum())
+
+
 def test_current_mesh_inferred_specs_nesting_and_static_arguments(mesh):
     def outer(x):
         assert x.shape == (2, 4) and wengert.sharding.get_abstract_mesh().manual_axes == ("x",)

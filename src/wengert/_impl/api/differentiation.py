@@ -12,7 +12,7 @@ from wengert._impl.base.lists import merge, where
 from wengert._impl.base.source import api_boundary, at_user_line, function_name, wraps
 from wengert._impl.base.tree import Partial, PyTreeDef, tree_flatten, tree_leaves, tree_map
 from wengert._impl.control.bodies import cast_like, flatten_arrays, flatten_results
-from wengert._impl.control.spmd.variance import match_cotangents, witnesses
+from wengert._impl.control.spmd.variance import run_backward, witnesses
 from wengert._impl.core.array import abstractify, aval_of, from_numpy, is_array_like
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.trace import state
@@ -166,9 +166,8 @@ class _Derivative:
             )
         given = _matching("cotangent", cotangent[0], self._out_tree, self._out_avals)
         unknown = [UndefinedPrimal(aval.to_tangent_aval()) for aval in self._in_avals]
-        given = match_cotangents(where(given, self._nonzero), results_seen, entering=True)
-        pulled = backward_pass(self._jaxpr, [*residuals, *unknown], given)
-        pulled = match_cotangents(pulled, primals_seen, entering=False)
+        pull = lambda given: backward_pass(self._jaxpr, [*residuals, *unknown], given)
+        pulled = run_backward(pull, where(given, self._nonzero), results_seen, primals_seen)
         return self._in_tree.unflatten(map(instantiate_zeros, pulled))
 
 

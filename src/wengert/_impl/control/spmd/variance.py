@@ -8,14 +8,14 @@ ends, and `resolve` settles the marks once the whole mapped function is known.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from wengert._impl.base.lists import either
 from wengert._impl.control.bodies import fixed_point
-from wengert._impl.control.spmd.scope import current_scope
+from wengert._impl.control.spmd.scope import changed_scope, current_scope
 from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import shaped
 from wengert._impl.core.effects import NO_EFFECTS, NamedAxisUse
@@ -54,11 +54,26 @@ match_variance_p: Primitive = builtin(
 
 
 def witnesses(values: Sequence[Any]) -> list[Any]:
-    """What `match_cotangents` needs to know of some values: nothing, outside `shard_map`."""
+    """What `run_backward` needs to know of some values: nothing, outside `shard_map`."""
     return list(map(witness_p.bind, values)) if current_scope().checked else []
 
 
-def match_cotangents(cotangents: Sequence[Any], seen: Sequence[Any], entering: bool) -> list[Any]:
+def run_backward(
+    pull: Callable[[Sequence[Any]], Sequence[Any]],
+    cotangents: Sequence[Any],
+    results_seen: Sequence[Any],
+    arguments_seen: Sequence[Any],
+) -> Sequence[Any]:
+    """`pull(cotangents)`, with its ends marked. A pass that a custom rule runs has none."""
+    if not current_scope().checked:
+        return pull(cotangents)
+    entering = _match(cotangents, results_seen, entering=True)
+    with changed_scope(checked=()):
+        pulled = pull(entering)
+    return _match(pulled, arguments_seen, entering=False)
+
+
+def _match(cotangents: Sequence[Any], seen: Sequence[Any], entering: bool) -> list[Any]:
     """Mark the cotangents that enter or leave a backward pass, given their primals' witnesses."""
     matched = list(cotangents)
     for i, witness in enumerate(seen):
