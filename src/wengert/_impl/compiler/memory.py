@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import insort
+from bisect import bisect_left
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -44,24 +44,36 @@ def _addressed(block: Block) -> Collection[Buffer]:
 
 
 class _Arena:
-    """First fit, over a sorted list of the ranges that are in use."""
+    """First fit, over a sorted list of the gaps below `top`."""
 
     def __init__(self) -> None:
-        self._used: list[tuple[int, int]] = []
-        self.size = 0
+        self._gaps: list[tuple[int, int]] = []
+        self._top = self.size = 0
 
     def take(self, size: int) -> tuple[int, int]:
-        start, size = 0, -(-size // _ALIGNMENT) * _ALIGNMENT
-        for begin, end in self._used:
-            if begin - start >= size:
-                break
-            start = max(start, end)
-        insort(self._used, (start, start + size))
-        self.size = max(self.size, start + size)
-        return start, start + size
+        size = -(-size // _ALIGNMENT) * _ALIGNMENT
+        for i, (start, end) in enumerate(self._gaps):
+            if end - start >= size:
+                self._gaps[i : i + 1] = [(start + size, end)] if end - start > size else []
+                return start, start + size
+        self._top += size
+        self.size = max(self.size, self._top)
+        return self._top - size, self._top
 
     def release(self, place: tuple[int, int]) -> None:
-        self._used.remove(place)
+        (start, end), gaps = place, self._gaps
+        if start == end:
+            return
+        i = bisect_left(gaps, place)
+        if i < len(gaps) and gaps[i][0] == end:
+            end = gaps.pop(i)[1]
+        if i and gaps[i - 1][1] == start:
+            i -= 1
+            start = gaps.pop(i)[0]
+        if end == self._top:
+            self._top = start
+        else:
+            gaps.insert(i, (start, end))
 
 
 def plan_memory(body: Block) -> MemoryPlan:

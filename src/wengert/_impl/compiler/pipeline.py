@@ -18,6 +18,7 @@ from wengert._impl.compiler.memory import MemoryPlan, plan_memory
 from wengert._impl.compiler.simplify.contraction import contract
 from wengert._impl.compiler.simplify.trace import simplify
 from wengert._impl.core.jaxpr import Jaxpr
+from wengert._impl.ops.wide_keys import without_wide_keys
 
 _BRIEF_WORK = 1 << 16
 
@@ -63,7 +64,7 @@ def compile_jaxpr(jaxpr: Jaxpr, reused: dict[int, int], timed: bool = False) -> 
     with config.disable_jit(False), config.debug_nans(False), config.debug_infs(False):
         with config.numpy_rank_promotion("allow"), config.numpy_dtype_promotion("standard"):
             with config.eager_constant_folding(False):
-                simplified = contract(simplify(jaxpr))
+                simplified = contract(simplify(without_wide_keys(jaxpr)))
     with interning():
         program = lower(simplified, reused)
         group_steps(program.body)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -61,9 +61,17 @@ class Executable:
     @property
     def call(self) -> Callable[..., Any]:
         """A function from arrays to the results, or to None unless their types match exactly."""
-        if self._native is None or self.keeps_inputs or kernel_listeners:
+        if self._native is None or self.donated or kernel_listeners:
             return self._run_if_matching
-        return self._native.call
+        return self._call_and_forward if self.keeps_inputs else self._native.call
+
+    def _call_and_forward(self, *args: Any) -> Sequence[Any] | None:
+        assert self._native is not None
+        results = self._native.call(*args)
+        return None if results is None else self._with_forwarded(iter(results), args)
+
+    def _with_forwarded(self, computed: Iterator[Any], args: Sequence[Any]) -> list[Any]:
+        return [next(computed) if i is None else args[i].__copy__() for i in self._forwarded]
 
     def _run_if_matching(self, *args: Any) -> Sequence[Any] | None:
         for x, aval in zip(args, self._avals):
@@ -124,7 +132,7 @@ class Executable:
             else next(fresh)
             for i, atom in enumerate(self._computing.outvars)
         )
-        return [next(computed) if i is None else given[i].__copy__() for i in self._forwarded]
+        return self._with_forwarded(computed, given)
 
     @cached_property
     def _timed(self) -> NativeProgram:

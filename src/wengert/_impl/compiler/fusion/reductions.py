@@ -24,7 +24,7 @@ _THREADED_SIZE = 1 << 16
 def reduce(builder: BlockBuilder, x: Lazy, operation: str, axes: Sequence[int]) -> Lazy:
     """Long reductions go through partial results, cut by shape alone and never by thread count."""
     length = math.prod(x.shape[axis] for axis in axes)
-    if length <= _UNROLLED and x.cost <= 16:
+    if length == 1 or length <= _UNROLLED and x.cost <= 16:
         return lazy.unrolled_reduction(x, operation, axes)
     long_axes = [axis for axis, size in enumerate(x.shape) if size > 1]
     along_rows = long_axes[-1] in axes and x.shape[long_axes[-1]] >= 8
@@ -72,6 +72,8 @@ def _in_blocks(x: Lazy, operation: str, axis: int, block: int) -> Lazy:
 
 
 def accumulate(builder: BlockBuilder, x: Lazy, operation: str, axis: int, reverse: bool) -> Lazy:
+    if x.shape[axis] == 1:
+        return x
     result = builder.temporary(x.size, x.dtype)
 
     def statement(indices: Indices) -> Statement:

@@ -267,7 +267,8 @@ class _FunctionEmitter:
         return callee
 
     def _outlined(self, step: ir.Outlined) -> None:
-        module, buffers = self._function.module, _homes(step)
+        module = self._function.module
+        buffers = [x for x in _homes(step) if x in self._outside]  # the rest are in the arena
         function = module.function(I32, PTR)
         self._callee(function, buffers, None, function.return_).block(step.body)
         function.return_(function.constant(0, I32))

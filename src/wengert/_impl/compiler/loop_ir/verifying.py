@@ -27,6 +27,9 @@ def _check_kernel(kernel: ir.Kernel) -> None:
     for statement in kernel.statements:
         if statement.value.dtype != statement.buffer.dtype:
             raise InvalidProgram(f"{statement.value.dtype} is stored as {statement.buffer.dtype}")
+        # Merging would give such a total the inner loops of another kernel.
+        if statement.mode in ("reduce", "accumulate") and not kernel.inner:
+            raise InvalidProgram("a total runs over no loop")
         if statement.guard is None:
             _check_bounds(statement.buffer, statement.index)
 
