@@ -1,3 +1,4 @@
+import collections
 import functools
 import gc
 import inspect
@@ -286,3 +287,14 @@ def test_tracebacks_hold_only_the_users_frames():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_named_tuple_that_redefines_its_length_keeps_its_fields():
+    class Batch(collections.namedtuple("Batch", "x y")):
+        def __len__(self):
+            return 100
+
+    double = jax.jit(lambda batch: jax.tree.map(lambda x: 2 * x, batch))
+    for _ in range(4):  # the later calls take the generated path
+        result = double(Batch(jnp.ones(()), jnp.zeros(())))
+        assert (type(result), result.x, result.y) == (Batch, 2, 0)

@@ -88,3 +88,10 @@ def test_flattening_undoes_unflattening():
     with ir.interning():
         position = ir.variable(0, 3 * 5 * 7)
         assert ir.flatten(ir.unflatten(position, (3, 5, 7)), (3, 5, 7)) == position
+
+
+def test_a_decomposition_sees_weak_types_change():
+    halve_thrice = wengert.extend.core.Primitive("halve_thrice")
+    halve_thrice.def_abstract_eval(lambda x: x.strip_weak_type())
+    halve_thrice.decomposition = lambda x: lax.fori_loop(0, 3, lambda _, y: y * jnp.float32(0.5), x)
+    assert wengert.jit(halve_thrice.bind)(8.0) == 1

@@ -66,7 +66,9 @@ def _flatten_into(
             leaves.append(node)
             nodes.append(None)
             return
-        children, aux = (node, cls) if node_type is NAMEDTUPLE else node_type.split(node)
+        children, aux = (
+            (tuple(tuple.__iter__(node)), cls) if node_type is NAMEDTUPLE else node_type.split(node)
+        )
         entry = (node_type, len(children), aux)
     if depth >= 8:
         landmark = _check_descent(node, depth, landmark)

@@ -55,7 +55,12 @@ def flatten_source(
             lines.append(f"if {value} is not None: return None")
             continue
         cls = names.constant(aux if node_type is NAMEDTUPLE else node_type.cls)
-        if node_type in (TUPLE, LIST, DICT, NAMEDTUPLE):
+        if node_type is NAMEDTUPLE:  # its class fixes its length, and may redefine `len`
+            lines += [
+                f"if type({value}) is not {cls}: return None",
+                f"{value} = tuple(tuple.__iter__({value}))",
+            ]
+        elif node_type in (TUPLE, LIST, DICT):
             lines.append(f"if type({value}) is not {cls} or len({value}) != {arity}: return None")
         else:
             items, found = names.variable(), names.variable()

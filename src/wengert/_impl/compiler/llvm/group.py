@@ -16,6 +16,9 @@ from wengert._impl.compiler.routines.sort import sort_positions, sort_row
 
 Rows = tuple[Value, Value] | None
 
+# A smaller product gains less from threads than its neighbours lose by fetching its result.
+_THREADED_PRODUCT = 1 << 22
+
 
 def _emit_matmul(
     function: Function, step: Matmul, pointers: Pointers, rows: Rows, tile_rows: int
@@ -49,7 +52,7 @@ def _emit_matmul(
             right.strides,
             c,
             step.n,
-            threaded=rows is None,
+            threaded=rows is None and step.m * step.n * step.k >= _THREADED_PRODUCT,
             typical_m=None if isinstance(m, int) else tile_rows,
         )
 

@@ -8,6 +8,7 @@ goes is found by running the primitive's own NumPy rule on the elements' numbers
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -45,6 +46,11 @@ def _pick(elements: Elements, numbers: np.ndarray) -> Elements:
     return [elements[i] for i in numbers.ravel().tolist()]
 
 
+def _spelling(number: Any) -> str:
+    """Equal only for numbers with the same bits, which `==` is not for zeros nor `repr` for NaNs."""
+    return repr(number) if number == number else struct.pack("d", number).hex()
+
+
 def _in_vectors(size: int, type: Type, cost: int = 1) -> bool:
     return type.bits in (1, 8, 16, 32, 64) and size > (_SCALAR_SIZE if cost < 10 else 1)
 
@@ -73,7 +79,7 @@ class Registers:
             return self._function.constant(elements[0][1], type.vector(len(elements)))
         key = (
             type,
-            *[repr(lane) if value is None else (value.text, lane) for value, lane in elements],
+            *[_spelling(lane) if value is None else (value.text, lane) for value, lane in elements],
         )
         if key not in self._assembled:
             self._assembled[key] = self._assemble(elements, type)
@@ -86,7 +92,7 @@ class Registers:
             if value is not None:
                 sources.setdefault(value.text, (value, {}))[1][place] = lane
         numbers = [lane for value, lane in elements if value is None]
-        if len(numbers) == size and len(set(map(repr, numbers))) == 1:
+        if len(numbers) == size and len(set(map(_spelling, numbers))) == 1:
             return function.constant(numbers[0], type.vector(size))
         result = (
             function.constants([0 if x is not None else n for x, n in elements], type)

@@ -49,7 +49,7 @@ class Expr:
 
 
 class _Interned(threading.local):
-    table: dict[Any, Expr]
+    table: dict[Any, Any]
 
 
 _interned = _Interned()
@@ -254,6 +254,13 @@ def _fits(index: Index, dtype: np.dtype) -> bool:
 
 def as_index(expr: Expr) -> Index:
     """An integer value as an index, with as much of its structure as can't have overflowed."""
+    key = "as_index", expr  # remembered, or shared operands would take exponential time
+    if key not in _interned.table:
+        _interned.table[key] = _as_index(expr)
+    return _interned.table[key]
+
+
+def _as_index(expr: Expr) -> Index:
     found = _affine(expr.op, expr.args, expr.dtype, as_index) if expr.args else _known(expr)
     if found is not None:
         return found

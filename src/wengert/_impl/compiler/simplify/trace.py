@@ -63,6 +63,8 @@ class SimplifyTrace(StagingTrace):
         name = primitive.name if primitive.is_builtin else None
         if name in CONTROL_FLOW:
             return CONTROL_FLOW[name](self, args, **params)
+        if primitive is native_call_p:  # hoisted out of a loop that is simplified already
+            return self.stage(primitive, args, **params)
         if primitive is foreign_call_p:
             return self._foreign_call(args, params)
         if primitive is optimization_barrier_p:
@@ -91,7 +93,17 @@ class SimplifyTrace(StagingTrace):
                 value = super().process_primitive(primitive, args, params)
                 self._definitions[value.atom] = self.eqns[-1], args
             known = self._computed[key] = value, args  # the operands keep their ids in use
-        return known[0]
+        return self._with_type(known[0], result)
+
+    def _with_type(self, x: Any, aval: ShapedArray) -> Any:
+        """Rewrites ignore weak types, but a decomposition that promotes must still see them."""
+        if x.aval is aval:
+            return x
+        if type(x) is ConcreteArray:
+            return ConcreteArray(aval, x.storage)
+        retyped = StagedTracer(self, x.atom)
+        retyped.aval = aval
+        return retyped
 
     def stage(self, primitive: Primitive, args: Sequence[Any], **params: Any) -> Any:
         """Record an equation as it is."""
