@@ -136,8 +136,8 @@ traceback_filtering = _plain(
     "With 'off', tracebacks keep Wengert's own frames.",
 )
 num_cpu_devices = _plain("num_cpu_devices", -1, int, "The number of CPU devices; -1 for unset.")
-platforms = _plain("platforms", None, str, "The platforms to use, separated by commas.")
-platform_name = _plain("platform_name", "", str, "The default platform.")
+platforms = _traced("platforms", None, str, "The platforms to use, separated by commas.")
+platform_name = _traced("platform_name", "", str, "The default platform.")
 enable_compilation_cache = _plain(
     "enable_compilation_cache", True, bool, "Allow compiled code to be kept on disk."
 )
@@ -190,15 +190,15 @@ for _name, _default in _HINTS.items():
     _plain(_name, _default, type(_default), "A hint that changes no result.")
 
 
-def _define_unsupported(name: str, default: Any) -> None:
+def _define_unsupported(name: str, default: Any) -> Flag:
     def check(value: Any) -> None:
         if value != default:
             raise NotImplementedError(f"Wengert supports only {name}={default!r}, got {value!r}.")
 
-    Flag(name, default, type(default), "Only the default is supported.", check=check)
+    return Flag(name, default, type(default), "Only the default is supported.", check=check)
 
 
-_define_unsupported("jax_debug_key_reuse", False)
+debug_key_reuse = _define_unsupported("jax_debug_key_reuse", False)
 _define_unsupported("jax_explicit_x64_dtypes", "warn")
 _define_unsupported("jax_no_execution", False)
 _define_unsupported("jax_no_tracing", False)

@@ -113,6 +113,7 @@ class Flag:
         self.traced = traced
         self._check = check
         self._listeners: list[Callable[[Any], None]] = []
+        self._watchers: list[Callable[[Any], None]] = []
         self._environment_text = text = os.environ.get(name.upper())
         value = self.parse(text, name.upper()) if text else default
         with _lock:
@@ -152,6 +153,11 @@ class Flag:
         """Call `listener(value)` before each global update. It may raise to refuse the update."""
         self._listeners.append(listener)
 
+    def watch(self, watcher: Callable[[Any], None]) -> None:
+        """Call `watcher` with the present value, and each that is set later, in any thread."""
+        self._watchers.append(watcher)
+        watcher(self.value)
+
     def parse(self, text: str, origin: str) -> Any:
         """The value that an environment variable or a command-line argument spells."""
         try:
@@ -182,6 +188,8 @@ class Flag:
             raise ValueError(f"{self.name} must be {self._expected()}, got {value!r}.")
         if self._check is not None:
             self._check(value)
+        for watcher in self._watchers:
+            watcher(value)
         return value
 
     def _expected(self) -> str:

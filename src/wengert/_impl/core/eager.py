@@ -74,6 +74,9 @@ class EagerTrace(Trace):
     def process_primitive(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
     ) -> Any:
+        if hooks.plugins is not None and self.compiles:
+            if (placed := hooks.plugins().apply_eagerly(primitive, args, params)) is not None:
+                return placed
         key, values = [primitive], []
         for x in args:
             if type(x) is not ConcreteArray:
@@ -81,7 +84,7 @@ class EagerTrace(Trace):
             key.append(x.aval)  # type: ignore[arg-type]
             values.append(x.storage if x._value is None else x._value)
         if primitive.eager_rule is not None or not primitive.is_builtin:
-            return self._apply_own_rule(primitive, args, params)
+            return self.apply_own_rule(primitive, args, params)
         signature = (*key, *params.items())
         plan = self._plans.get(signature)
         if plan is None:
@@ -117,7 +120,7 @@ class EagerTrace(Trace):
             return [as_array(x).storage for x in result]
         return as_array(result).storage
 
-    def _apply_own_rule(
+    def apply_own_rule(
         self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]
     ) -> Any:
         rule = primitive.eager_rule
@@ -151,6 +154,21 @@ def forget_kernels() -> None:
 def is_checking_floats() -> bool:
     values = flags.local.state.values  # every eager operation asks, so this skips the properties
     return values["jax_debug_nans"] or values["jax_debug_infs"]
+
+
+def is_plainly_eager(x: Any) -> bool:
+    """Whether a function of `x` may go straight to NumPy: nothing traces, checks or places it."""
+    return (
+        type(x) is ConcreteArray
+        and state.trace is EAGER
+        and hooks.plugins is None
+        and not is_checking_floats()
+    )
+
+
+def silently(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function of NumPy's without its warnings about floating-point errors."""
+    return _silent.copy().run(function, *args)
 
 
 def check_finite(operation: str, results: Sequence[ConcreteArray]) -> None:

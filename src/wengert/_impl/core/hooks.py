@@ -15,5 +15,8 @@ reduce_sum: Callable[[Any, Sequence[int]], Any]
 # runtime: compile a jaxpr without constants, once, and run it on concrete arrays
 run_compiled: Callable[[Any, Sequence[Any]], Sequence[Any]]
 
+# devices: None until a PJRT plugin is asked for, then a function that gives `pjrt.dispatch`
+plugins: Callable[[], Any] | None = None
+
 # devices: the sharding of an array, or of an abstract value
 sharding_of: Callable[[Any], Any]

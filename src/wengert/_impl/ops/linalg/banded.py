@@ -127,10 +127,15 @@ def _eigh_decomposition(d: Any, e: Any, *, compute_vectors: bool) -> list[Any]:
     return [values, transposed(vectors)] if compute_vectors else [values]
 
 
-def _dense_eigh(d: Any, e: Any, *, compute_vectors: bool) -> list[Any]:
+def dense_tridiagonal(d: Any, e: Any) -> Any:
+    """The symmetric matrix with this diagonal and off-diagonal."""
     offset, above = offsets((*d.shape, d.shape[-1])), as_column(padded(e, (0, 1)))
     beside = where(offset == 1, above, where(offset == -1, transposed(above), 0))
-    dense = where(offset == 0, as_row(d), beside)
+    return where(offset == 0, as_row(d), beside)
+
+
+def _dense_eigh(d: Any, e: Any, *, compute_vectors: bool) -> list[Any]:
+    dense = dense_tridiagonal(d, e)
     values, *vectors = eigh_p.bind(dense, lower=True, compute_vectors=compute_vectors)
     if not compute_vectors:
         return [values]

@@ -164,12 +164,12 @@ def _product_decomposition(a: Any, taus: Any) -> Any:
     return transposed(lapack(_named("orgqr", a), batch, *arguments)[0])
 
 
-def _apply_reflectors(
+def apply_reflectors(
     a: Any, taus: Any, c: Any, *, left: bool = True, transpose: bool = False
 ) -> Any:
     # Q = I - V T V^H, where T = (I + diag(taus) triu(V^H V, 1))^-1 diag(taus).
     if not left:
-        return adjoint(_apply_reflectors(a, taus, adjoint(c), transpose=not transpose))
+        return adjoint(apply_reflectors(a, taus, adjoint(c), transpose=not transpose))
     vectors, taus = block(a, slice(taus.shape[-1])), as_column(taus)
     vectors = tril(vectors, -1) + identity(vectors.shape, a.dtype)
     coupling, weights = taus * inner(vectors, vectors), inner(vectors, c)
@@ -185,7 +185,7 @@ householder_product_p = matrix_primitive(
     "householder_product", (2, 1), _product_result, _product_decomposition
 )
 differentiate_as(
-    householder_product_p, lambda a, taus: _apply_reflectors(a, taus, identity(a.shape, a.dtype))
+    householder_product_p, lambda a, taus: apply_reflectors(a, taus, identity(a.shape, a.dtype))
 )
 
 
@@ -230,7 +230,7 @@ def _ormqr_transpose(
 ormqr_p = matrix_primitive(
     "ormqr", (2, 1, 2), _ormqr_result, _ormqr_decomposition, transpose=_ormqr_transpose
 )
-differentiate_as(ormqr_p, _apply_reflectors)
+differentiate_as(ormqr_p, apply_reflectors)
 
 
 def qr(

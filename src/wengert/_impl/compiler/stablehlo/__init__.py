@@ -1,0 +1,1 @@
+"""Jaxprs as StableHLO text, for export and for PJRT plugins."""

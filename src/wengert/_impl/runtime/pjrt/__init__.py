@@ -1,0 +1,1 @@
+"""Accelerators, through vendors' plugins for OpenXLA's PJRT interface."""

@@ -1,0 +1,81 @@
+"""Programs give the same results through StableHLO and a plugin as on the NumPy evaluator."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import optable
+import pytest
+from random_programs import random_program
+
+import wengert
+from wengert._impl.core.eager import REFERENCE
+from wengert._impl.core.trace import use_trace
+
+TESTS = Path(__file__).parents[2]
+REFUSED = "`(eig|schur)`.* can't be lowered"
+WORKLOADS = """mlp_step tiny_call tree_update gelu softmax_norm_grad nbody_forces random_normal
+    sort_and_cumsum message_passing_grad transformer_step convnet_step
+    clipped_per_example_grads pinn_laplacian_grad gaussian_process_grad ode_fit_grad
+    hamiltonian_monte_carlo kalman_likelihood_grad gru_grad heat_stencil batched_newton""".split()
+
+
+def sampled(cases, every, name=str):
+    """Every case is in the sweep, but for a regular sample that runs by default."""
+    return [
+        pytest.param(case, id=name(case), marks=[pytest.mark.sweep] * bool(i % every))
+        for i, case in enumerate(cases)
+    ]
+
+
+def all_rows():
+    """The rows of every table of operations, found by running the files that make tables."""
+    found, table = [], optable.table
+    optable.table = lambda module, rows: found.extend((module, x) for x in rows) or (None, None)
+    try:
+        for path in sorted(TESTS.glob("*/test_*.py")) + sorted(TESTS.glob("test_*.py")):
+            if "from optable import" in path.read_text():
+                spec = importlib.util.spec_from_file_location(f"rows_of_{path.stem}", path)
+                spec.loader.exec_module(importlib.util.module_from_spec(spec))
+    finally:
+        optable.table = table
+    return [(module, row) for module, row in found if "jit" not in row.skipped]
+
+
+@pytest.mark.parametrize("seed", sampled(range(400), 32))
+def test_random_program(seed, device):
+    program, arguments = random_program(seed)
+    with use_trace(REFERENCE):
+        expected = program(*arguments)
+    placed = wengert.device_put(arguments, device)
+    for x, y in zip(wengert.jit(program, donate_argnums=range(seed % 3))(*placed), expected):
+        assert (x.shape, x.dtype, x.device) == (y.shape, y.dtype, device)
+        if x.dtype.kind in "fc":
+            np.testing.assert_allclose(x, y, rtol=3e-4, atol=3e-5 * np.abs(y).max(initial=1))
+        else:
+            np.testing.assert_array_equal(x, y)
+
+
+@pytest.mark.parametrize(
+    "entry", sampled(all_rows(), 70, lambda x: f"{x[0].__name__}.{x[1].name}"[len("wengert.") :])
+)
+def test_row(entry, device):
+    case = optable._Case(*entry)
+    arrays = case.draw()
+    try:
+        actual = wengert.jit(case.ours, device=device)(*arrays)
+    except NotImplementedError as error:
+        assert pytest.RaisesExc(match=REFUSED).matches(error), error
+    else:
+        case.compare(actual, case.expected(arrays), f"on {device}")
+
+
+@pytest.mark.parametrize("name", sampled(WORKLOADS, 20))
+def test_workload(name, device):
+    """The workloads import `jax`, so they run in a process that has the alias."""
+    script = TESTS.parent / "benchmarks" / "plugin.py"
+    command = [sys.executable, "-m", "wengert", str(script), device.client.name, "--check", name]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout + result.stderr
