@@ -56,3 +56,47 @@ def test_a_stopped_constant_linearises_as_a_traced_value_does():
         return len(jax.make_jaxpr(linear)(jnp.ones(2)).consts)
 
     assert jax.jit(lambda x: residual_count(x) == residual_count(jnp.array(0.0)))(1.0)
+
+
+def test_strict_promotion_is_not_tripped_by_internal_types():
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("strict"):
+        assert jnp.linspace(0, 1, 3).tolist() == [0, 0.5, 1]
+        assert jnp.median(jnp.array([3.0, 1.0, 2.0])) == 2
+        assert jnp.unravel_index(4, (2, 3)) == (1, 1)
+        ones = jnp.ones((1, 1, 1))
+        assert jax.nn.dot_product_attention(ones, ones, ones) == 1
+
+
+def test_a_factorisation_is_hoisted_out_of_a_loop():
+    matrix = np.diag(np.arange(1, 41, dtype=np.float32))
+    step = lambda a: lambda _, x: x + jnp.linalg.eigvalsh(a)
+    got = jax.jit(lambda a, n: lax.fori_loop(0, n, step(a), jnp.zeros(40)))(matrix, 2)
+    np.testing.assert_allclose(got, 2 * np.diag(matrix), rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (40,)])
+def test_float64_narrows_to_float16_in_compiled_code(shape):
+    x = np.full(shape, 1.2345)
+    with jax.enable_x64(True):
+        for route in ([np.float16], [np.float32, np.float16]):
+
+            def narrow(y, route=route):
+                for dtype in route:
+                    y = y.astype(dtype)
+                return y * y
+
+            np.testing.assert_array_equal(jax.jit(narrow)(x), narrow(x))
+
+
+def test_a_scalar_made_under_jit_is_a_constant_of_what_closes_over_it():
+    def count():
+        zero = jnp.array(0)
+        return len(jax.make_jaxpr(lambda x: x + zero)(1).consts)
+
+    assert jax.jit(count)() == 1
+
+
+def test_the_sign_of_a_float64_reaches_a_compiled_float16():
+    with jax.enable_x64(True):
+        narrow = lambda x: (x.astype(np.float16), jnp.sqrt(abs(x)).astype(np.float16) * 2)
+        assert jax.jit(narrow)(np.float64(-4)) == (-4, 4)

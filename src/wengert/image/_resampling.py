@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import wengert.numpy as jnp
-from wengert._impl.base import dtypes
+from wengert._impl.base import config, dtypes
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.avals import Shape, canonicalize_shape
 from wengert._impl.ops.precision import Precision
@@ -86,7 +86,8 @@ def _weights(
     size: int, count: int, scale: Any, shift: Any, method: ResizeMethod, antialias: bool
 ) -> NDArray:
     """The share of each of `size` pixels in each of `count` samples."""
-    dtype = jnp.promote_types(jnp.result_type(scale, shift), jnp.float32)
+    with config.numpy_dtype_promotion("standard"):
+        dtype = jnp.promote_types(jnp.result_type(scale, shift), jnp.float32)
     pixels = jnp.arange(size, dtype=dtype)[:, None] + 0.5
     footprint = 1 / scale
     samples = (jnp.arange(count, dtype=dtype)[None] + 0.5 - shift) * footprint

@@ -10,9 +10,11 @@ import numpy as np
 from wengert._impl.base import dtypes
 from wengert._impl.base.promotion import promote
 from wengert._impl.core.array import Array, ArrayLike, ConcreteArray, as_array, from_numpy
-from wengert._impl.core.trace import Tracer
+from wengert._impl.core.eager import EAGER
+from wengert._impl.core.trace import Tracer, state
 from wengert._impl.ops import elementwise
 from wengert._impl.ops import shape as shape_ops
+from wengert._impl.ops.markers import copy_p
 from wengert.numpy._placement import place
 from wengert.numpy._promotion import NDArray, convert, ensure_array
 
@@ -108,6 +110,10 @@ def array(
             result = _duplicate(result)
     else:
         result = _from_object(object, dtype)
+        if copy and not result.ndim and state.trace is not EAGER:
+            # A scalar that stayed concrete would be inlined by whatever closes over it, and
+            # libraries count on the same constants whether or not a value is known.
+            result = copy_p.bind(result)
     if ndmin > result.ndim:
         result = shape_ops.reshape(result, (1,) * (ndmin - result.ndim) + result.shape)
     return place(result, device, out_sharding)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from wengert._impl.base import dtypes
+from wengert._impl.base import config, dtypes
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.trace import concrete_or_error
 from wengert.numpy._axes import static_int
@@ -34,7 +34,8 @@ def _limits(
     check_arraylike(name, start, stop)
     natural = dtypes.canonicalize_dtype(dtypes.to_inexact(common_type([start, stop])[0]))
     dtype = natural if dtype is None else dtypes.check_user_dtype(dtype, name)
-    working = common_type([start, stop, dtypes.to_inexact(dtype), "float32"])[0]
+    with config.numpy_dtype_promotion("standard"):
+        working = common_type([start, stop, dtypes.to_inexact(dtype), "float32"])[0]
     start, stop = broadcast_arrays(convert(start, working), convert(stop, working))
     return start, stop, dtype
 

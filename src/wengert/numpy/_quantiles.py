@@ -32,9 +32,8 @@ _METHODS = ("linear", "lower", "higher", "midpoint", "nearest", "inverted_cdf")
 
 
 def _at(rows: Any, position: Any, count: Any) -> NDArray:
-    return take_along(
-        rows, clip(convert(position, np.dtype(np.int32)), 0, maximum(count - 1, 0)), 1
-    )
+    position, last = (convert(x, np.dtype(np.int32)) for x in (position, maximum(count - 1, 0)))
+    return take_along(rows, clip(position, 0, last), 1)
 
 
 def _interpolate(rows: Any, count: Any, q: Any, method: str) -> NDArray:

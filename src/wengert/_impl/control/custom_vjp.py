@@ -14,7 +14,7 @@ from wengert._impl.base import config
 from wengert._impl.base.errors import UnexpectedTracerError
 from wengert._impl.base.lists import merge, split_list, where, where_not
 from wengert._impl.base.source import api_boundary, at_user_line, function_name
-from wengert._impl.base.tree import PyTreeDef, tree_flatten, tree_leaves, tree_map
+from wengert._impl.base.tree import tree_flatten, tree_leaves, tree_map
 from wengert._impl.control.bodies import cast_like, flatten_results, leaf_paths
 from wengert._impl.control.custom_call import (
     Closure,

@@ -77,11 +77,16 @@ def _converts_float16() -> bool:
     return target.has("f16c") or target.triple.startswith(("aarch64", "arm64"))
 
 
+def _to_float16(x: Value) -> Value:
+    # Without the fence LLVM may narrow the float64 that `x` came from, which takes a library call.
+    return x.function.intrinsic("arithmetic.fence", x).to(F16)
+
+
 def round_to(x: Value, format: Format) -> Value:
     """The nearest number of the format to a float32 or float64, ties to even, as a float32."""
     if x.type.bits == 32:
         if format is _FLOAT16 and _converts_float16():
-            return x.to(F16).to(F32)
+            return _to_float16(x).to(F32)
         if format is _BFLOAT16:
             word = bits_of(x)
             nearest = word + 0x7FFF + ((word >> 16) & 1)
@@ -127,7 +132,7 @@ def decode(code: Value, format: Format) -> Value:
 def encode(x: Value, format: Format) -> Value:
     """The stored bits of a float32 that is a number of the format."""
     if format is _FLOAT16 and _converts_float16():
-        return x.to(F16).bitcast(U16)
+        return _to_float16(x).bitcast(U16)
     word = bits_of(x)
     if format is _BFLOAT16:
         return (word >> 16).to(U16)

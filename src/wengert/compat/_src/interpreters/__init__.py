@@ -1,0 +1,1 @@
+"""The private paths of the `interpreters` modules."""
