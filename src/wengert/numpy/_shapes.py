@@ -11,6 +11,8 @@ import numpy as np
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.avals import Shape
+from wengert._impl.core.eager import EAGER
+from wengert._impl.core.trace import state
 from wengert._impl.ops.shape import broadcast_in_dim_p, reshape_p, rev_p, slice_p, transpose_p
 from wengert.numpy._axes import as_shape, canonical_axes, canonical_axis, static_int, static_ints
 from wengert.numpy._conversion import array as new_array
@@ -104,11 +106,15 @@ def reshape(
     newshape: Any = None,
 ) -> NDArray:
     """The same elements in another shape, with one size -1 at most. `newshape` is an older name."""
-    a = ensure_array("reshape", a)
+    given, a = a, ensure_array("reshape", a)
     if (shape is None) == (newshape is None):
         raise TypeError("reshape needs exactly one shape.")
     sizes = _resolve_unknown(a, as_shape(newshape if shape is None else shape))
     if order == "C":
+        # Under jit, NumPy data stays known, as in JAX: NumPyro validates constants that way.
+        if type(given) is np.ndarray and state.trace is not EAGER and out_sharding is None:
+            if given.dtype == a.dtype:
+                return given.reshape(sizes).copy()  # type: ignore[return-value]
         result = with_shape(a, sizes)
     elif order == "F":
         result = transpose(with_shape(transpose(a), sizes[::-1]))

@@ -27,7 +27,7 @@ class _Flat:
     """A user's function as one of flat arrays. It sets aside the auxiliary output, if any."""
 
     out_tree: PyTreeDef
-    aux: Any = None
+    _aux: tuple[PyTreeDef, list[Any]]
 
     def __init__(self, fun: Callable[..., Any], in_tree: PyTreeDef, has_aux: bool = False) -> None:
         check_callable(fun)
@@ -45,9 +45,15 @@ class _Flat:
                 )
             trace = state.trace
             strip = lambda x: x.primal if getattr(x, "_trace", None) is trace else x
-            results, self.aux = results[0], tree_map(strip, results[1])
+            aux, tree = tree_flatten(results[1])
+            results, self._aux = results[0], (tree, list(map(strip, aux)))
         flat, self.out_tree = flatten_results(results, f"the function {function_name(self._fun)}")
         return flat
+
+    @property
+    def aux(self) -> Any:
+        """Rebuilt outside the trace, since a container may record the trace that it was made in."""
+        return self._aux[0].unflatten(self._aux[1])
 
 
 def _matching(kind: str, given: Any, tree: PyTreeDef, avals: Sequence[ShapedArray]) -> list[Any]:

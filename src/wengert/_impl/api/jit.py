@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import types
 import weakref
 from collections.abc import Callable, Sequence
@@ -22,7 +23,7 @@ from wengert._impl.base.source import (
     hide_library_frames,
 )
 from wengert._impl.base.tree import treedef_children
-from wengert._impl.control.bodies import Body, argument_names
+from wengert._impl.control.bodies import Body, argument_names, signature_of
 from wengert._impl.control.call import jit_p
 from wengert._impl.control.trace_cache import KeepsTraces, forget_all_traces, traces_of
 from wengert._impl.core.array import abstractify, as_array
@@ -175,6 +176,10 @@ class Jitted(KeepsTraces):
     def _cache_size(self) -> int:
         return len(self._paths_by_signature)
 
+    @property
+    def __signature__(self) -> inspect.Signature | None:
+        return signature_of(self._fun)
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
@@ -182,7 +187,7 @@ class Jitted(KeepsTraces):
         return Jitted, (self._fun, self._options)
 
     def __repr__(self) -> str:
-        return f"<jit of {self._fun!r}>"
+        return f"<CompiledFunction of {self._fun!r}>"
 
 
 def clear_caches() -> None:

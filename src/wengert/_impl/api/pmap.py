@@ -156,7 +156,7 @@ class Pmapped(Jitted):
         return Pmapped, (self._fun, self._options)
 
     def __repr__(self) -> str:
-        return f"<pmap of {self._fun!r}>"
+        return f"<PmapFunction of {self._fun!r}>"
 
 
 def _choose_devices(size: int, chosen: Sequence[Device] | None, name: Any) -> Sequence[Device]:

@@ -97,16 +97,29 @@ def wraps(function: Any) -> Callable[[_Function], _Function]:
     return lambda wrapper: copy_metadata(wrapper, function)
 
 
+class UnfilteredStackTrace(Exception):
+    """The cause that keeps the whole traceback, when frames are filtered with "remove_frames"."""
+
+
 def hide_library_frames(error: BaseException) -> None:
     """Drop our frames from the traceback of `error`, unless the user has asked for them."""
-    if config.traceback_filtering.value == "off":
+    mode = config.traceback_filtering.value
+    if mode == "off":
         return
     _is_ours.clear()  # Flax edits the list of excluded paths itself
     kept, entry = [], error.__traceback__
     while entry is not None:
         if not is_library_file(entry.tb_frame.f_code.co_filename):
             kept.append(entry)
+        elif mode == "tracebackhide":  # IPython and pytest skip frames with this variable
+            entry.tb_frame.f_locals["__tracebackhide__"] = True
         entry = entry.tb_next
+    if mode == "tracebackhide":
+        return
+    if mode == "remove_frames" and not isinstance(error.__cause__, UnfilteredStackTrace):
+        whole = UnfilteredStackTrace(str(error)).with_traceback(error.__traceback__)
+        whole.__cause__, whole.__context__ = error.__cause__, error.__context__
+        error.__cause__ = whole
     filtered = None
     for entry in reversed(kept):
         filtered = TracebackType(filtered, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)

@@ -35,7 +35,10 @@ class ShapedArray(AbstractValue):
     size: int
     kind: str  # as `dtypes.kind` gives it
 
-    def __new__(cls, shape: Iterable[Any], dtype: Any, weak_type: bool = False) -> ShapedArray:
+    def __new__(
+        cls, shape: Iterable[Any], dtype: Any, weak_type: bool = False, *, sharding: Any = None
+    ) -> ShapedArray:
+        """`sharding` is a hint: where an array lies is no part of its type."""
         if not isinstance(dtype, dtypes.ExtendedDType):
             dtype = np.dtype(dtype)
         return shaped(canonicalize_shape(shape), dtype, bool(weak_type))
@@ -43,7 +46,9 @@ class ShapedArray(AbstractValue):
     def __reduce__(self) -> tuple[Any, ...]:
         return ShapedArray, (self.shape, self.dtype, self.weak_type)
 
-    def update(self, shape: Any = None, dtype: Any = None, weak_type: Any = None) -> ShapedArray:
+    def update(
+        self, shape: Any = None, dtype: Any = None, weak_type: Any = None, *, sharding: Any = None
+    ) -> ShapedArray:
         return ShapedArray(
             self.shape if shape is None else shape,
             self.dtype if dtype is None else dtype,

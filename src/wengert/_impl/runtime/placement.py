@@ -18,6 +18,7 @@ from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.core.trace import Tracer
 from wengert._impl.runtime.devices import Device, default_device
+from wengert._impl.runtime.layout import Format
 from wengert._impl.runtime.mesh import Mesh, get_abstract_mesh
 from wengert._impl.runtime.sharding import (
     Index,
@@ -50,6 +51,8 @@ sharding_constraint_p: Primitive = builtin(
 
 def as_sharding(place: Any) -> Sharding:
     """The sharding that a device, a sharding or a spec on the current mesh stands for."""
+    if isinstance(place, Format):
+        return as_sharding(place.sharding)
     if isinstance(place, Device):
         return SingleDeviceSharding(place)
     if isinstance(place, PartitionSpec):
@@ -168,6 +171,7 @@ def _devices_of_tracer(x: Tracer) -> NoReturn:
 
 _MEMBERS = {
     "device": property(_device, doc="The array's only device, or else its sharding."),
+    "format": property(lambda x: Format(None, sharding_of(x))),
     "devices": lambda x: sharding_of(x).device_set,
     "committed": property(lambda x: hasattr(x, "_sharding")),
     "addressable_shards": property(_addressable_shards),

@@ -3,12 +3,11 @@
 Chex replaces it for a while, to forbid compiling for some platforms.
 """
 
-from types import SimpleNamespace
 from typing import Any
 
 from wengert._impl.runtime import executable
+from wengert.extend.backend import get_backend
 
-_BACKEND = SimpleNamespace(platform="cpu")
 _build = executable.build
 
 
@@ -17,4 +16,4 @@ def backend_compile_and_load(backend: Any, *args: Any) -> executable.Executable:
     return _build(*args)
 
 
-executable.build = lambda *args: backend_compile_and_load(_BACKEND, *args)
+executable.build = lambda *args: backend_compile_and_load(get_backend(), *args)

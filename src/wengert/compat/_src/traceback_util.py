@@ -2,10 +2,21 @@
 
 from types import FrameType
 
-from wengert._impl.base.source import api_boundary, is_library_file, register_exclusion
+from wengert._impl.base.source import (
+    UnfilteredStackTrace,
+    api_boundary,
+    is_library_file,
+    register_exclusion,
+)
 from wengert._impl.base.source import excluded_paths as _exclude_paths
 
-__all__ = ["_exclude_paths", "api_boundary", "include_frame", "register_exclusion"]
+__all__ = [
+    "UnfilteredStackTrace",
+    "_exclude_paths",
+    "api_boundary",
+    "include_frame",
+    "register_exclusion",
+]
 
 
 def include_frame(f: FrameType) -> bool:

@@ -1,4 +1,24 @@
 """Pytrees, with the table of the classes that are containers."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from wengert._impl.base.tree import flatten_one_level, structure_differences  # noqa: F401
 from wengert._impl.base.tree_nodes import REGISTRY as _registry  # noqa: F401
 from wengert.tree_util import *  # noqa: F403
+from wengert.tree_util import keystr
+
+
+def prefix_errors(
+    prefix_tree: Any, full_tree: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> list[Callable[[str], ValueError]]:
+    """For each mismatch, a function that makes an error from the name of the prefix tree."""
+
+    def error(path: Any, ours: str, theirs: str, name: str) -> ValueError:
+        return ValueError(
+            f"pytree structure error: {name}{keystr(path)} is {ours}, the full tree {theirs}."
+        )
+
+    differences = structure_differences(prefix_tree, full_tree, is_leaf, prefix=True)
+    return [functools.partial(error, *difference) for difference in differences]

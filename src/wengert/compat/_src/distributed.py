@@ -1,0 +1,12 @@
+"""What a process knows of the others."""
+
+from wengert._impl.runtime.devices import process_count, process_index
+
+
+class _State:
+    client = None  # processes talk through MPI, so there is no coordination service
+    process_id = property(lambda self: process_index())
+    num_processes = property(lambda self: process_count())
+
+
+global_state = _State()

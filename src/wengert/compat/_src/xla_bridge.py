@@ -1,0 +1,16 @@
+"""Back ends and their devices."""
+
+from typing import Any
+
+from wengert._impl.runtime.devices import (  # noqa: F401
+    default_backend,
+    device_count,
+    devices,
+    local_device_count,
+    local_devices,
+    process_count,
+    process_index,
+)
+
+# The back ends whose number of devices can no longer change. The CPU's is read at each use.
+_backends: dict[str, Any] = {}

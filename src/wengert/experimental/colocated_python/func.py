@@ -1,0 +1,1 @@
+"""Not supported. Orbax imports this module."""

@@ -1,0 +1,94 @@
+"""Behaviour of JAX that its libraries rely on, checked without them."""
+
+import inspect
+import traceback
+
+import numpy as np
+import pytest
+
+import wengert
+import wengert.numpy as jnp
+from wengert.compat._src import traceback_util, tree_util
+from wengert.experimental import hijax
+from wengert.experimental.layout import Format, Layout
+from wengert.sharding import Mesh, NamedSharding, PartitionSpec
+
+
+def test_auxiliary_output_is_rebuilt_in_the_callers_trace():
+    class Box:
+        def __init__(self, value):
+            self.value, self.made_in = value, wengert.core.get_opaque_trace_state()
+
+    wengert.tree_util.register_pytree_node(Box, lambda b: ([b.value], None), lambda _, x: Box(*x))
+    f = lambda x: (x, Box(2 * x))
+    for box in [wengert.grad(f, has_aux=True)(1.0)[1], wengert.jvp(f, [1.0], [1.0], True)[2]]:
+        assert box.value == 2 and box.made_in == wengert.core.get_opaque_trace_state()
+
+
+def test_compiling_while_constants_are_evaluated():
+    matrix = np.diag(np.arange(1.0, 12))
+    with wengert.ensure_compile_time_eval():
+        np.testing.assert_allclose(jnp.linalg.eigh(matrix)[0], np.arange(1, 12), 1e-6)
+
+
+def test_reshaped_numpy_data_is_known_under_jit():
+    assert wengert.jit(lambda: 1 if jnp.reshape(np.ones(4, bool), (2, 2)).all() else 0)() == 1
+
+
+def test_a_jitted_function_can_be_recognised_and_inspected():
+    f = wengert.jit(lambda x, y=1: x)
+    assert str(inspect.signature(f, follow_wrapped=False)) == "(x, y=1)"
+    assert "CompiledFunction" in str(f)
+
+
+def test_placement_by_abstract_mesh_and_by_format():
+    mesh, spec = Mesh(wengert.devices()[:1], ("a",)), PartitionSpec("a")
+    sharding = NamedSharding(mesh, spec)
+    with wengert.set_mesh(mesh):
+        x = wengert.lax.with_sharding_constraint(
+            jnp.ones(2), NamedSharding(mesh.abstract_mesh, spec)
+        )
+    assert x.sharding == sharding
+    assert wengert.device_put(np.ones(2), Format(Layout([0]), sharding)).format.sharding == sharding
+    assert wengert.core.ShapedArray((2,), np.float32, sharding=x.aval.sharding) == x.aval
+
+
+@pytest.mark.parametrize("mode", ["tracebackhide", "remove_frames"])
+def test_traceback_modes(mode):
+    wengert.config.update("jax_traceback_filtering", mode)
+    try:
+        wengert.jit(lambda: 1 / 0)()
+    except ZeroDivisionError as caught:
+        error = caught
+    finally:
+        wengert.config.update("jax_traceback_filtering", "auto")
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    shown = [frame for frame in frames if "__tracebackhide__" not in frame.f_locals]
+    assert [frame.f_code.co_filename for frame in shown][-1] == __file__
+    assert (len(frames) > len(shown)) == (mode == "tracebackhide")
+    removed = isinstance(error.__cause__, traceback_util.UnfilteredStackTrace)
+    assert removed == (mode == "remove_frames")
+
+
+def test_exclusions_are_listed_once():
+    for _ in range(2):
+        traceback_util.register_exclusion("/no/such/library")
+    traceback_util._exclude_paths.remove("/no/such/library")
+    assert "/no/such/library" not in traceback_util._exclude_paths
+
+
+def test_prefix_errors_name_the_place():
+    (error,) = tree_util.prefix_errors({"a": 0, "b": [0]}, {"a": [1, 2], "b": 3})
+    assert "in_axes['b']" in str(error("in_axes"))
+
+
+def test_unsupported_features_say_so():
+    with wengert.debug_key_reuse(False):
+        for use in [
+            lambda: wengert.new_ref(1.0),
+            lambda: hijax.HiPrimitive("p").bind(),
+            lambda: Layout([1, 0]),
+            lambda: wengert.debug_key_reuse(True).__enter__(),
+        ]:
+            with pytest.raises(NotImplementedError, match="support"):
+                use()
