@@ -90,12 +90,11 @@ def test_a_tangent_spreads_through_the_carry():
     assert_array_equal(jax.vmap(rotate)(X)[0][2], 6 * X)
 
 
-def test_while_is_linearized_but_not_transposed():
+def test_while_is_linearized_and_transposed():
     f = lambda x: lax.while_loop(lambda y: y < 9, lambda y: y * x, x)
     assert jax.linearize(f, 2.0)[1](1.0) == 32
     assert jax.grad(lambda x: x * f(lax.stop_gradient(x)))(2.0) == 16
-    with pytest.raises(ValueError, match="Reverse-mode.*lax.scan"):
-        jax.grad(f)(2.0)
+    assert jax.grad(f)(2.0) == 32
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])

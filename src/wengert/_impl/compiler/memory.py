@@ -11,6 +11,7 @@ from wengert._impl.compiler.loop_ir.program import (
     Buffer,
     Copy,
     RegisterOp,
+    Retrace,
     Scan,
     Step,
     Switch,
@@ -38,7 +39,7 @@ def _addressed(block: Block) -> Collection[Buffer]:
             found += [whole for _, whole in [*step.inputs, *step.outputs]]
         elif isinstance(step, Copy):
             found += [] if step.target.is_small else [step.source, step.target]
-        elif not isinstance(step, RegisterOp | While | Switch):
+        elif not isinstance(step, RegisterOp | While | Retrace | Switch):
             found += [access.buffer for access in step.accesses]
     return dict.fromkeys(buffer.home for buffer in found)
 

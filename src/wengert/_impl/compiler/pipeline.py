@@ -39,7 +39,7 @@ class Compilation(NamedTuple):
         """Whether it is sure to end sooner than releasing and taking the GIL would be worth."""
         work = 0
         for step in self.program.body.all_steps():
-            if isinstance(step, ir.Scan | ir.While | ir.NativeCall):
+            if isinstance(step, ir.Scan | ir.While | ir.Retrace | ir.NativeCall):
                 return False
             work += sum(x.work for x in step.members) if isinstance(step, ir.Group) else 1
         return work < _BRIEF_WORK

@@ -67,12 +67,14 @@ def defer(
 
 def has_loop(jaxpr: Jaxpr) -> bool:
     """Whether the program holds a loop that might not end."""
-    return any(primitive.name == "while" for primitive in jaxpr.primitives)
+    return any(primitive.name in ("while", "retrace") for primitive in jaxpr.primitives)
 
 
 def can_mask(jaxpr: Jaxpr) -> bool:
     """Whether it is harmless to run all paths for all elements, and to discard what is unwanted."""
     guarded = (inner for eqn in jaxpr.eqns for inner in eqn.inner_jaxprs())
+    if any(primitive.name == "retrace" for primitive in jaxpr.primitives):
+        return False  # its tape belongs to one element
     return not has_side_effect(jaxpr.effects) and not any(map(has_loop, guarded))
 
 

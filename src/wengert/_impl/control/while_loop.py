@@ -9,6 +9,7 @@ from wengert._impl.base.lists import either, merge, split_list, where, where_not
 from wengert._impl.control.bodies import compile_or, fixed_point, higher_order
 from wengert._impl.control.cond import select_by_element
 from wengert._impl.control.each import can_defer, defer
+from wengert._impl.control.retrace import transpose_while
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
@@ -72,7 +73,7 @@ def _jvp(
 
 
 def _partial_eval(trace: PartialEvalTrace, args: Any, **params: Any) -> Any:
-    """Run the loop now for its known carry. The later loop repeats that work, having no tape."""
+    """Run the loop now for its known carry. The later loop repeats that work."""
     cond, body, num_consts = params["cond_jaxpr"], params["body_jaxpr"], params["num_consts"]
     const_unknown, initial = split_list(list(map(trace.is_unknown, args)), [num_consts])
     unknown = fixed_point(
@@ -90,13 +91,6 @@ def _partial_eval(trace: PartialEvalTrace, args: Any, **params: Any) -> Any:
         known_body.replace(outvars=known_body.outvars[: unknown.count(False)]),
     )
     return merge(unknown, where(later, unknown), known)
-
-
-def _transpose(*args: Any, **params: Any) -> Any:
-    raise ValueError(
-        "Reverse-mode differentiation does not work for lax.while_loop or lax.fori_loop with "
-        "dynamic start/stop values. Use lax.scan, or fori_loop with static bounds."
-    )
 
 
 def _batch(axis: BatchAxis, args: Any, axes: Any, **params: Any) -> Any:
@@ -162,7 +156,7 @@ while_p = higher_order(
     check_operands=_check_operands,
     jvp=_jvp,
     partial_eval=_partial_eval,
-    transpose=_transpose,
+    transpose=transpose_while,
     axis_batch=_batch,
     prune=_prune,
 )

@@ -11,6 +11,7 @@ import numpy as np
 from wengert._impl.base import config
 from wengert._impl.base.dtypes import storage_dtype
 from wengert._impl.base.source import Source
+from wengert._impl.compiler.llvm.tape import TAPE_FULL_STATUS
 from wengert._impl.compiler.routines.host import HostImport, raise_pending_error
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import shaped
@@ -29,6 +30,15 @@ class KernelTime(NamedTuple):
     source: Source
     start_ns: int
     duration_ns: int
+
+
+def _raise_for(status: int) -> None:
+    if status == TAPE_FULL_STATUS:
+        raise MemoryError(
+            "The gradient of a while loop keeps its carry at every step, and those no longer fit "
+            "in memory. Check that the loop ends, or do more work in each step."
+        )
+    raise_pending_error()
 
 
 class NativeProgram:
@@ -52,7 +62,7 @@ class NativeProgram:
             code.arena_bytes,
             ConcreteArray,
             release_gil=not code.is_brief,
-            on_error=lambda status: raise_pending_error(),
+            on_error=_raise_for,
             keep_alive=code.library,
         )
 

@@ -27,6 +27,7 @@ from wengert._impl.compiler.loop_ir.program import (
     NativeCall,
     Program,
     RegisterOp,
+    Retrace,
     Scan,
     Sort,
     Switch,
@@ -34,6 +35,7 @@ from wengert._impl.compiler.loop_ir.program import (
 )
 from wengert._impl.compiler.routines.sort import needs_scratch
 from wengert._impl.compiler.simplify.contraction import count_uses
+from wengert._impl.control import retrace
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
 
@@ -261,21 +263,46 @@ class _Lowering(BlockBuilder):
         )
         return _arrays(carry + [whole for _, whole in outputs], eqn.outvars)
 
+    def _while_step(
+        self, eqn: Equation, consts: list[Lazy], initial: list[Lazy], record: dict[Var, Buffer]
+    ) -> While:
+        """The body also copies each of its inputs that is in `record` there."""
+        carry, proceed = self._carried(initial), self.temporary(1, np.dtype(np.bool_))
+        cond, body = eqn.params["cond_jaxpr"], eqn.params["body_jaxpr"]
+
+        def arguments() -> list[Lazy]:
+            return [*map(self._passed_in, consts), *_arrays(carry, body.invars[len(consts) :])]
+
+        test = lower_block(cond, arguments(), [proceed], [])
+        step = lower_block(body, arguments(), carry, carry)
+        held = dict(zip(body.invars[len(consts) :], carry))
+        step.steps[:0] = [Copy(slot, held[var]) for var, slot in record.items()]
+        return While(self.source, test, proceed, step, carry)
+
     def _while(self, eqn: Equation, operands: list[Lazy]) -> list[Lazy]:
         consts, initial = split_list(operands, [eqn.params["num_consts"]])
-        consts = list(map(self._passed_in, consts))
-        carry, proceed = self._carried(initial), self.temporary(1, np.dtype(np.bool_))
-        test, body = (
-            lower_block(
-                jaxpr, [*map(self._passed_in, consts), *_arrays(carry, eqn.outvars)], targets, owned
-            )
-            for jaxpr, targets, owned in (
-                (eqn.params["cond_jaxpr"], [proceed], []),
-                (eqn.params["body_jaxpr"], carry, carry),
-            )
+        loop = self._while_step(eqn, list(map(self._passed_in, consts)), initial, {})
+        self.block.steps.append(loop)
+        return _arrays(loop.carry, eqn.outvars)
+
+    def _retrace(self, eqn: Equation, operands: list[Lazy]) -> list[Lazy]:
+        params, jaxpr = eqn.params, eqn.params["backward_jaxpr"]
+        consts, initial, first = retrace.groups(operands, params)
+        consts, uses = list(map(self._passed_in, consts)), count_uses(jaxpr)
+        taped = retrace.groups(jaxpr.invars, params)[1]
+        slots = [_buffer("slice", var.aval) for var in taped]
+        names = retrace.groups(params["body_jaxpr"].invars, params)[1]
+        record = {x: slot for x, slot, var in zip(names, slots, taped) if uses[var] and slot.nbytes}
+        forward, state = self._while_step(eqn, consts, initial, record), self._carried(first)
+        arguments = [
+            *map(self._passed_in, consts),
+            *_arrays(slots + state, jaxpr.invars[len(consts) :]),
+        ]
+        backward = lower_block(jaxpr, arguments, state, state)
+        self.block.steps.append(
+            Retrace(self.source, forward, list(record.values()), backward, state)
         )
-        self.block.steps.append(While(self.source, test, proceed, body, carry))
-        return _arrays(carry, eqn.outvars)
+        return _arrays(state, eqn.outvars)
 
     def _cond(self, eqn: Equation, operands: list[Lazy]) -> list[Lazy]:
         index, *values = operands
@@ -303,6 +330,7 @@ _SEVERAL_RESULTS: dict[str, Callable[..., list[Lazy]]] = {
     "scan": _Lowering._scan,
     "parallel_map": _Lowering._scan,
     "while": _Lowering._while,
+    "retrace": _Lowering._retrace,
     "cond": _Lowering._cond,
 }
 

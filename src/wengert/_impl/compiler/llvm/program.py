@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from wengert._impl.compiler.foreign import emit_foreign_call
@@ -12,6 +13,7 @@ from wengert._impl.compiler.llvm.builder import Function, Module, Value, Variabl
 from wengert._impl.compiler.llvm.elementwise import register_type
 from wengert._impl.compiler.llvm.group import define_task, emit_tile
 from wengert._impl.compiler.llvm.registers import Elements, Registers, lanes_of
+from wengert._impl.compiler.llvm.tape import Tape
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR
 from wengert._impl.compiler.loop_ir import program as ir
 from wengert._impl.compiler.loop_ir.program import Block, Buffer, Step
@@ -133,6 +135,8 @@ class _FunctionEmitter:
                 self._scan(step)
             case ir.While():
                 self._while(step)
+            case ir.Retrace():
+                self._retrace(step)
             case ir.Switch():
                 self._switch(step)
             case ir.Outlined():
@@ -226,17 +230,44 @@ class _FunctionEmitter:
         self._forget_written(step)
         self._hold(carry)
 
-    def _while(self, step: ir.While) -> None:
+    def _while(self, step: ir.While, before_body: Callable[[], None] = lambda: None) -> None:
         with self._function.scope():
             carry = self._variables(step.carry)
             with self._function.forever() as loop, self._region(carry, True):
                 self._hold(carry)
                 self.block(step.test)
                 loop.exit_if(~self._registers.vector(self._read(step.proceed), BOOL))
+                before_body()
                 self.block(step.body)
                 self._stop_if_interrupted()
         self._forget_written(step)
         self._hold(carry)
+
+    def _retrace(self, step: ir.Retrace) -> None:
+        function, fail = self._function, self._fail
+
+        def use_record(address: Value) -> None:
+            for slot, offset in zip(step.record, tape.offsets):
+                self._outside[slot] = partial(function.offset, address, offset)
+
+        def free_and_fail(status: Value) -> None:
+            tape.free()
+            fail(status)
+
+        with function.scope():
+            tape = Tape(function, [slot.nbytes for slot in step.record])
+            self._fail = free_and_fail
+            self._while(step.forward, lambda: use_record(tape.append(free_and_fail)))
+            state, length = self._variables(step.state), tape.length.value
+            with function.loop(0, length) as counter, self._region(state, True):
+                self._hold(state)
+                use_record(tape.record(length - 1 - counter))
+                self.block(step.backward)
+                self._stop_if_interrupted()
+            tape.free()
+        self._fail = fail
+        self._forget_written(step)
+        self._hold(state)
 
     def _switch(self, step: ir.Switch) -> None:
         (index,) = self._values(step.index)

@@ -88,6 +88,8 @@ class _Printer:
                 ("while", step.proceed) if isinstance(step, ir.While) else ("switch", step.index)
             )
             return f"{name} {self.buffer(subject)}:"
+        if isinstance(step, ir.Retrace):
+            return f"retrace while {self.buffer(step.forward.proceed)}, taping {self.declared(step.record)}:"
         name = type(step).__name__.lower()
         if isinstance(step, ir.RegisterOp | ir.NativeCall):
             name = step.eqn.primitive.name
@@ -104,7 +106,7 @@ class _Printer:
         for i, steps in enumerate(
             [step.members] if isinstance(step, ir.Group) else [x.steps for x in step.blocks()]
         ):
-            yield from ["then:" if isinstance(step, ir.While) else "or:"] * (i > 0)
+            yield from ["or:" if isinstance(step, ir.Switch) else "then:"] * (i > 0)
             yield from (f"  {line}" for inner in steps for line in self.step(inner))
 
 

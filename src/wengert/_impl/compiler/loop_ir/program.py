@@ -387,6 +387,29 @@ class While(_Nested):
 
 
 @dataclass(eq=False)
+class Retrace(_Nested):
+    """Runs `forward`, whose body fills the slices in `record` anew at each step, on a growing tape.
+
+    Then runs `backward` on each record, last first, with `state` as its carry.
+    """
+
+    source: Source
+    forward: While
+    record: Sequence[Buffer]
+    backward: Block
+    state: Sequence[Buffer]
+
+    def blocks(self) -> Sequence[Block]:
+        return [*self.forward.blocks(), self.backward]
+
+    def own_accesses(self) -> list[Access]:
+        return self.forward.own_accesses() + _whole(self.state, [])
+
+    def hidden(self) -> set[Buffer]:
+        return set(self.record)
+
+
+@dataclass(eq=False)
 class Switch(_Nested):
     """Runs the branch that `index` names. Each writes all of `results`."""
 

@@ -14,6 +14,7 @@ from wengert._impl.compiler.primitives import parallel_map_p, register_limit
 from wengert._impl.compiler.simplify.hoisting import hoist
 from wengert._impl.control.cond import cond_p
 from wengert._impl.control.each import can_mask, has_loop, run_in_turn, run_masked
+from wengert._impl.control.retrace import retrace_p
 from wengert._impl.control.scan import scan_p
 from wengert._impl.control.spmd.tasks import is_light
 from wengert._impl.control.while_loop import while_p
@@ -21,6 +22,7 @@ from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray, shaped, unmapped_aval
 from wengert._impl.core.effects import has_side_effect
 from wengert._impl.core.jaxpr import Jaxpr, Var
+from wengert._impl.core.primitive import Primitive
 from wengert._impl.ops import shape
 
 _HEAVY_ELEMENT = 4096  # elements in one value, from which a loop is worth running on its own
@@ -100,26 +102,33 @@ def _scan(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
     return trace.join_all(final + [stacked[y] for y in ys], avals)
 
 
-def _while(
-    trace: Any, args: Sequence[Any], *, cond_jaxpr: Jaxpr, body_jaxpr: Jaxpr, num_consts: int
-) -> list[Any]:
-    consts, carry = split_list(args, [num_consts])
-    avals = body_jaxpr.in_avals[num_consts:]
-    cond, cond_consts = _loop_body(trace, cond_jaxpr, consts, avals)
-    body, body_consts = _loop_body(trace, body_jaxpr, consts, avals)
-    count = len(cond_consts)
-    cond = cond.replace(
-        invars=[*cond.invars[:count], *(Var(x.aval) for x in body_consts), *cond.invars[count:]]
-    )
-    body = body.replace(invars=[*(Var(x.aval) for x in cond_consts), *body.invars])
-    results = trace.stage(
-        while_p,
-        [*cond_consts, *body_consts, *trace.split_all(carry)],
-        cond_jaxpr=cond,
-        body_jaxpr=body,
-        num_consts=count + len(body_consts),
-    )
-    return trace.join_all(results, avals)
+def _loop_bodies(
+    trace: Any, jaxprs: Sequence[Jaxpr], consts: Sequence[Any]
+) -> tuple[list[Jaxpr], list[Any]]:
+    """Simplify the parts of one loop, and make all take the same constants."""
+    parts = [_loop_body(trace, x, consts, x.in_avals[len(consts) :]) for x in jaxprs]
+    shared, bodies, start = [x for _, own in parts for x in own], [], 0
+    for body, own in parts:
+        leading = [Var(x.aval) for x in shared]
+        leading[start : start + len(own)] = body.invars[: len(own)]
+        bodies.append(body.replace(invars=leading + body.invars[len(own) :]))
+        start += len(own)
+    return bodies, shared
+
+
+def _loop(primitive: Primitive) -> Callable[..., list[Any]]:
+    """The rule for `while` or `retrace`: `num_consts`, and jaxprs that begin with those."""
+
+    def rule(trace: Any, args: Sequence[Any], *, num_consts: int, **jaxprs: Jaxpr) -> list[Any]:
+        avals, _ = primitive.abstract_eval(num_consts=num_consts, **jaxprs)
+        bodies, consts = _loop_bodies(trace, list(jaxprs.values()), args[:num_consts])
+        operands = [*consts, *trace.split_all(args[num_consts:])]
+        results = trace.stage(
+            primitive, operands, **dict(zip(jaxprs, bodies)), num_consts=len(consts)
+        )
+        return trace.join_all(results, avals)
+
+    return rule
 
 
 def _cond(trace: Any, args: Sequence[Any], *, branches: Sequence[Jaxpr]) -> list[Any]:
@@ -198,7 +207,8 @@ def _in_parallel(trace: Any, args: Sequence[Any], lanes: int, **params: Any) -> 
 
 CONTROL_FLOW: dict[str | None, Callable[..., list[Any]]] = {
     "scan": _scan,
-    "while": _while,
+    "while": _loop(while_p),
+    "retrace": _loop(retrace_p),
     "cond": _cond,
     "each": _each,
     "tasks": _tasks,

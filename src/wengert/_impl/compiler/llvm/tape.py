@@ -1,0 +1,54 @@
+"""A list of records on the heap, which grows while a loop runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+from wengert._impl.compiler.llvm.builder import Function, Value
+from wengert._impl.compiler.llvm.types import I32, I64, PTR
+
+TAPE_FULL_STATUS = 3
+
+
+class Tape:
+    """Its variables live in the scope where it is made. A record has fields of the given sizes."""
+
+    def __init__(self, function: Function, sizes: Sequence[int]) -> None:
+        *self.offsets, end = accumulate((-(-size // 4) * 4 for size in sizes), initial=0)
+        self._function, self._record_bytes = function, max(end, 1)
+        self._data = function.variable(function.constant(0, PTR))
+        self._capacity = function.variable(function.constant(0, I64))
+        self.length = function.variable(function.constant(0, I64))
+
+    def _system_value(self, name: str) -> Value:
+        code = self._function.constant(os.sysconf_names[name], I32)
+        return self._function.call_external("sysconf", I64, code)
+
+    def append(self, fail: Callable[[Value], None]) -> Value:
+        """The address of a new record. `fail` is given a status if there is no room for it."""
+        function, length = self._function, self.length.value
+        with function.when(length.eq(self._capacity.value), unlikely=True):
+            self._capacity.value = 2 * length + max(4096 // self._record_bytes, 1)
+            size, status = (
+                self._capacity.value * self._record_bytes,
+                function.constant(TAPE_FULL_STATUS, I32),
+            )
+            # The system would promise more than it has, and kill the process for using it.
+            with function.when(
+                size > self._system_value("SC_PHYS_PAGES") * self._system_value("SC_PAGE_SIZE")
+            ):
+                fail(status)
+            grown = function.call_external("realloc", PTR, self._data.value, size)
+            with function.when(grown.to(I64).eq(0)):
+                fail(status)
+            self._data.value = grown
+        self.length.value = length + 1
+        return self.record(length)
+
+    def record(self, position: Value) -> Value:
+        return self._data.value + position * self._record_bytes
+
+    def free(self) -> None:
+        self._function.call_external("free", None, self._data.value)
