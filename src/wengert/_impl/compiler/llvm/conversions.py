@@ -7,9 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from wengert._impl.base import dtypes
 from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.floats import FRACTION_BITS, select
 from wengert._impl.compiler.llvm.narrow_floats import decode, encode, narrow_format, round_to
+from wengert._impl.compiler.llvm.narrow_integers import narrow_width, wrap
 from wengert._impl.compiler.llvm.types import BOOL, F32, F64, I32, U8, Type, make_type
 
 DType: TypeAlias = "np.dtype[Any]"
@@ -21,6 +23,8 @@ def register_type(dtype: DType) -> Type:
     dtype = np.dtype(dtype)
     if narrow_format(dtype):
         return F32
+    if narrow_width(dtype):
+        return make_type(dtypes.kind(dtype), 8, 1)
     if dtype.kind == "b":
         return BOOL
     if issubclass(dtype.type, np.void) and dtype.itemsize:
@@ -43,6 +47,8 @@ def from_memory(value: Value, dtype: DType) -> Value:
     """Turn lanes of `memory_type(dtype)` into lanes of `register_type(dtype)`."""
     if format := narrow_format(dtype):
         return decode(value, format)
+    if bits := narrow_width(dtype):
+        return wrap(value, bits)
     return value.ne(0) if register_type(dtype) is BOOL else value
 
 
@@ -50,6 +56,8 @@ def to_memory(value: Value, dtype: DType) -> Value:
     """Turn lanes of `register_type(dtype)` into lanes of `memory_type(dtype)`."""
     if format := narrow_format(dtype):
         return encode(value, format)
+    if bits := narrow_width(dtype):
+        return value & ((1 << bits) - 1)
     return value.to(U8) if register_type(dtype) is BOOL else value
 
 
@@ -66,6 +74,12 @@ def convert(x: Value, old: DType, new: DType) -> Value:
     if format := narrow_format(new):
         return round_to(x if x.type.kind == "f" else _float_to_round_again(x), format)
     target = register_type(new)
+    if bits := narrow_width(new):
+        if x.type.kind != "f":
+            return wrap(x.to(target), bits)
+        limits, function = dtypes.iinfo(new), x.function
+        inside = function.minimum(_saturate(x, target), int(limits.max))
+        return function.maximum(inside, int(limits.min))
     if x.type.kind == "f" and target.kind in "iu":
         return _saturate(x, target)
     return x.to(target)

@@ -31,6 +31,7 @@ from wengert._impl.compiler.llvm.conversions import (
 )
 from wengert._impl.compiler.llvm.floats import bits_of, copysign, float_of, select, sign_mask, trunc
 from wengert._impl.compiler.llvm.narrow_floats import narrow_format, round_to
+from wengert._impl.compiler.llvm.narrow_integers import emit_narrow, narrow_width
 from wengert._impl.compiler.target import host_target
 
 __all__ = ["COSTS", "emit", "from_memory", "memory_type", "register_type", "to_memory"]
@@ -225,6 +226,8 @@ def emit(name: str, operands: Sequence[Value], in_dtype: DType, out_dtype: DType
     emitter = row.floating if kind == "f" else row.boolean if kind == "b" else row.integer
     if emitter is None:
         raise NotImplementedError(f"there is no elementwise operation {name!r} on {in_dtype}")
+    if bits := narrow_width(out_dtype):
+        return emit_narrow(name, emitter, operands, bits)
     format = narrow_format(out_dtype)
     if format is None or (row.exact and format.has_infinity):
         return emitter(*operands)
