@@ -240,6 +240,7 @@ from wengert._impl.ops.markers import (
     dtype,
     stage,
 )
+from wengert._impl.ops.philox import RandomAlgorithm, rng_bit_generator
 from wengert._impl.ops.precision import (
     AccuracyMode,
     DotAlgorithm,
@@ -384,6 +385,8 @@ from wengert.lax._composed_primitives import (
     top_k_p,
     unstack_p,
 )
+from wengert.lax._platforms import platform_dependent
+from wengert.lax._stateful_random import rng_uniform
 
 __all__ = [
     "AccuracyMode",
@@ -398,6 +401,7 @@ __all__ = [
     "Precision",
     "PrecisionLike",
     "RaggedDotDimensionNumbers",
+    "RandomAlgorithm",
     "RoundingMethod",
     "ScatterDimensionNumbers",
     "Tolerance",
@@ -606,6 +610,7 @@ __all__ = [
     "padtype_to_pads",
     "pbroadcast",
     "pcast",
+    "platform_dependent",
     "pmax",
     "pmax_p",
     "pmean",
@@ -662,6 +667,8 @@ __all__ = [
     "reshape_p",
     "rev",
     "rev_p",
+    "rng_bit_generator",
+    "rng_uniform",
     "round",
     "round_p",
     "rsqrt",

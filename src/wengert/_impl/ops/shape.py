@@ -231,7 +231,8 @@ def tile(operand: Any, reps: Sequence[int]) -> Any:
 
 def shape_as_value(shape: Sequence[int]) -> Any:
     """A shape as a vector of integers."""
-    return from_numpy(canonicalize_shape(shape), dtypes.default_int())
+    sizes = canonicalize_shape(shape)
+    return from_numpy(sizes, "int32" if max(sizes, default=0) < 2**31 else dtypes.default_int())
 
 
 hooks.transpose = transpose

@@ -1,0 +1,5 @@
+"""Clustering."""
+
+from wengert.scipy.cluster import vq
+
+__all__ = ["vq"]
