@@ -101,9 +101,18 @@ class ConcreteArray(Array):
         view.flags.writeable = False
         return view
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        given = dict(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+        options = {name: value for name, value in given.items() if value is not None}
         # Before version 1, DLPack can't mark data as read-only, so older consumers get a copy.
-        if (options.get("max_version") or (0, 0)) < (1, 0):
+        if (max_version or (0, 0)) < (1, 0):
             return self._numbers().copy().__dlpack__(**options)
         return self.__array__().__dlpack__(**options)
 

@@ -70,6 +70,12 @@ def _gaussian(factor: float, x: Any) -> Any:
     return _times(factor, exp(neg(square(x))))
 
 
+def _expm1_numpy(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return np.expm1(x)
+    return np.where(np.abs(x.real) < 1, np.expm1(x), np.exp(x) - 1)  # only `exp` knows infinities
+
+
 def _logistic_numpy(x: np.ndarray) -> np.ndarray:
     negative = x.real < 0
     small = np.exp(np.where(negative, x, -x) if x.dtype.kind == "c" else -np.abs(x))
@@ -117,7 +123,7 @@ pow_p = _function("pow", INEXACT, np.power, _pow_base_tangent, _pow_exponent_tan
 
 exp_p = _function("exp", INEXACT, np.exp, lambda t, r, x: mul(t, r))
 exp2_p = _function("exp2", INEXACT, np.exp2, lambda t, r, x: mul(t, _times(math.log(2), r)))
-expm1_p = _function("expm1", INEXACT, np.expm1, lambda t, r, x: mul(t, exp(x)))
+expm1_p = _function("expm1", INEXACT, _expm1_numpy, lambda t, r, x: mul(t, exp(x)))
 log_p = _function("log", INEXACT, np.log, lambda t, r, x: div(t, x))
 log1p_p = _function("log1p", INEXACT, _log1p_numpy, lambda t, r, x: div(t, _plus(1, x)))
 logistic_p = _function(
