@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from wengert._impl.base import dtypes
 from wengert._impl.control.custom_jvp import custom_jvp
 from wengert._impl.control.determinant import det_p, slogdet_p
-from wengert._impl.core.array import ArrayLike
+from wengert._impl.core.array import Array, ArrayLike
 from wengert._impl.ops.barrier import stop_gradient
 from wengert._impl.ops.broadcasting import full
 from wengert._impl.ops.elementwise import sign
@@ -45,6 +45,7 @@ from wengert.numpy._promotion import (
     check_arraylike,
     ensure_array,
     promote_dtypes_inexact,
+    reshaped,
 )
 
 
@@ -76,6 +77,13 @@ class SVDResult(NamedTuple):
 
 def inexact(name: str, *args: Any) -> list[Any]:
     """The arguments of the function `name`, as arrays of one floating or complex dtype."""
+    first = args[0].aval if isinstance(args[0], Array) else None
+    if first is not None and first.kind in "fc" and not first.weak_type:
+        if all(
+            isinstance(x, Array) and (x.dtype, x.weak_type) == (first.dtype, False)
+            for x in args[1:]
+        ):
+            return list(args)
     check_arraylike(name, *args)
     return promote_dtypes_inexact(*args)
 
@@ -128,9 +136,10 @@ def solve_general(a: Any, b: Any, cholesky_triangle: str | None = None) -> Any:
             f"Invalid shapes for solve: {a.shape}, {b.shape}. For a stack of vectors, use "
             "solve(a, b[..., None])[..., 0]."
         )
-    broadcast_shape(a.shape[:-2], b.shape[:-2])
-    x = lu.solve(a, as_column(b) if is_vector else b, cholesky_triangle)
-    return as_vector(x) if is_vector else x
+    if b.ndim > 2:
+        broadcast_shape(a.shape[:-2], b.shape[:-2])
+    x = lu.solve(a, reshaped(b, (*b.shape, 1)) if is_vector else b, cholesky_triangle)
+    return reshaped(x, x.shape[:-1]) if is_vector else x
 
 
 def solve(a: ArrayLike, b: ArrayLike) -> NDArray:

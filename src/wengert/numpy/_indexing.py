@@ -15,7 +15,7 @@ from wengert._impl.base.source import at_user_line
 from wengert._impl.control.scatter_apply import apply_at
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import shaped
-from wengert._impl.core.eager import EAGER
+from wengert._impl.core.eager import EAGER, is_plainly_eager, silently
 from wengert._impl.core.trace import state
 from wengert._impl.ops import elementwise as ew
 from wengert._impl.ops.gather_scatter import GatherScatterMode, Mode, fill_scalar
@@ -24,10 +24,11 @@ from wengert._impl.ops.scalars import scalar_like
 from wengert.numpy._conversion import asarray
 from wengert.numpy._index_parsing import parse_index
 from wengert.numpy._index_regions import Box, region_of
-from wengert.numpy._promotion import ARRAY_LIKE, NDArray, convert
+from wengert.numpy._promotion import ARRAY_LIKE, NO_SCALARS, SCALAR_RULES, NDArray, convert
 from wengert.numpy._shapes import broadcast_to
 
 _BASIC = frozenset({int, slice, NoneType, EllipsisType})
+_COMBINERS: dict[str, Any] = {"set": None, "add": np.add, "sub": np.subtract, "mul": np.multiply}
 
 
 def _index_on_numpy(x: ConcreteArray, index: Any) -> ConcreteArray | None:
@@ -86,10 +87,40 @@ def _working_dtype(x: Any, values: Any) -> Any:
     return dtype
 
 
+def _update_on_numpy(x: ConcreteArray, index: Any, values: Any, op: str) -> ConcreteArray | None:
+    """`update`, for a basic index within bounds and values that need no promotion."""
+    dtype = x.aval.dtype
+    _, types, low, high = SCALAR_RULES.get(dtype, NO_SCALARS)
+    if type(values) is ConcreteArray and values.aval.dtype is dtype and types:
+        values = values.storage
+    elif type(values) in types and low <= values <= high:
+        values = np.array(values, dtype)
+    else:
+        return None
+    items = index if type(index) is tuple else (index,)
+    if not _BASIC.issuperset(map(type, items)):
+        return None
+    result = x.storage.copy()
+    try:
+        region = result[items if ... in items else (*items, ...)]
+        if values.ndim > region.ndim:
+            return None
+        if op == "set":
+            region[...] = values
+        else:
+            silently(_COMBINERS[op], region, values, region)
+    except (IndexError, TypeError, ValueError):
+        return None  # The general path drops the update, or says what is wrong with it.
+    return ConcreteArray(x.aval, result)
+
+
 def update(
     x: Any, index: Any, values: Any, op: str, mode: Mode = None, wrap: bool = True
 ) -> NDArray:
     """`x` with `values` combined into the selected elements by a scatter's `op`, or by "sub"."""
+    if mode is None and wrap and op in _COMBINERS and is_plainly_eager(x):
+        if (result := _update_on_numpy(x, index, values, op)) is not None:
+            return result
     selection, drop = parse_index(index, x.shape, wrap), _drops(mode)
     if not isinstance(values, ARRAY_LIKE):
         values = asarray(values)

@@ -19,6 +19,7 @@ from wengert.numpy._promotion import (
     ensure_array,
     promote_dtypes,
     refuse_out,
+    reshaped,
 )
 from wengert.numpy._shapes import (
     atleast_1d,
@@ -84,7 +85,8 @@ def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> ND
         shapes = list(dict.fromkeys(x.shape for x in arrays))
         raise ValueError(at_user_line(f"All input arrays must have the same shape, got {shapes}."))
     axis = canonical_axis(axis, len(sizes) + 1)
-    return _joined([with_shape(x, (*sizes[:axis], 1, *sizes[axis:])) for x in arrays], axis)
+    sizes = (*sizes[:axis], 1, *sizes[axis:])
+    return _joined([reshaped(x, sizes) for x in arrays], axis)
 
 
 def vstack(tup: Any, dtype: Any = None) -> NDArray:

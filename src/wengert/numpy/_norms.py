@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from wengert._impl.core.array import ArrayLike
-from wengert._impl.core.eager import fused_when_large
+import numpy as np
+
+from wengert._impl.core.array import ArrayLike, ConcreteArray
+from wengert._impl.core.avals import shaped
+from wengert._impl.core.eager import fused_when_large, is_plainly_eager, silently
 from wengert._impl.ops.elementwise import mul
 from wengert._impl.ops.linalg.matrices import cast, conj, real, total, where
 from wengert._impl.ops.transcendental import sqrt
@@ -15,9 +18,14 @@ from wengert.numpy._factorisations import inexact, inv, matrices, square, svdval
 from wengert.numpy._promotion import NDArray, convert
 
 Order = int | float | str | None
+_FUSED_SIZE = 1 << 16
 
 
-@fused_when_large(1 << 16)
+def _length(x: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sqrt(np.add.reduce(x * x, None)))
+
+
+@fused_when_large(_FUSED_SIZE)
 def _euclidean(x: Any, axes: tuple[int, ...]) -> Any:
     if x.dtype.itemsize < 4:
         return cast(_euclidean(x.astype("float32"), axes), x.dtype)
@@ -62,6 +70,9 @@ def _with_axes(result: Any, x: Any, axes: tuple[int, ...]) -> Any:
 def norm(x: ArrayLike, ord: Order = None, axis: Any = None, keepdims: bool = False) -> NDArray:
     """The norm of vectors along one axis, or of matrices along two."""
     (x,) = inexact("norm", x)
+    if ord is None and axis is None and not keepdims and is_plainly_eager(x):
+        if x.aval.dtype.char in "fd" and x.aval.size < _FUSED_SIZE:
+            return ConcreteArray(shaped((), x.aval.dtype), silently(_length, x.storage))
     axes = canonical_axes(axis, x.ndim)
     if len(axes) == 1 or (axis is None and ord is None):
         result = _of_vectors(x, ord, axes)

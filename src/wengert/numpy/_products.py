@@ -121,7 +121,7 @@ def dot(
     a, b = _operands("dot", a, b)
     summed = ((a.ndim - 1,), (max(b.ndim - 2, 0),)) if a.ndim and b.ndim else ((), ())
     result = _dot(a, b, (summed, _NO_BATCH), precision, preferred_element_type)
-    return place(result, None, out_sharding)
+    return result if out_sharding is None else place(result, None, out_sharding)
 
 
 def tensordot(
@@ -146,7 +146,7 @@ def tensordot(
     if len(summed[0]) != len(summed[1]):
         raise TypeError(f"tensordot requires axes lists of equal length, got {axes}.")
     result = _dot(a, b, (summed, _NO_BATCH), precision, preferred_element_type)
-    return place(result, None, out_sharding)
+    return result if out_sharding is None else place(result, None, out_sharding)
 
 
 def inner(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,8 +12,11 @@ import numpy as np
 from wengert._impl.base import config, dtypes
 from wengert._impl.base.promotion import promote
 from wengert._impl.base.source import at_user_line
+from wengert._impl.core import hooks
 from wengert._impl.core.array import Array, ConcreteArray, as_array, from_numpy
 from wengert._impl.core.avals import Shape, shaped
+from wengert._impl.core.eager import EAGER
+from wengert._impl.core.trace import state
 from wengert._impl.ops.elementwise import convert_element_type_p
 from wengert._impl.ops.shape import reshape_p
 
@@ -177,17 +181,30 @@ def check_rank_promotion(name: str, shapes: Sequence[Shape]) -> None:
 
 def promote_shapes(name: str, *args: Any) -> list[Any]:
     """Give Arrays one rank, scalars excepted. Primitives broadcast the axes of size 1."""
-    shapes = [x.aval.shape for x in args]
-    if len({len(shape) for shape in shapes if shape}) < 2:
+    shapes = tuple([x.aval.shape for x in args])
+    targets = _of_one_rank(shapes)
+    if targets is None:
         return list(args)
     check_rank_promotion(name, shapes)
+    return [x if sizes is None else reshaped(x, sizes) for x, sizes in zip(args, targets)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _of_one_rank(shapes: tuple[Shape, ...]) -> list[Shape | None] | None:
+    """The new shape of each operand that needs one, or None if none does."""
+    if len({len(shape) for shape in shapes if shape}) < 2:
+        return None
     rank = len(broadcast_shape(*shapes))
-    return [
-        reshape_p.bind(x, new_sizes=(1,) * (rank - len(shape)) + shape)
-        if 0 < len(shape) < rank
-        else x
-        for x, shape in zip(args, shapes)
-    ]
+    return [(1,) * (rank - len(s)) + s if 0 < len(s) < rank else None for s in shapes]
+
+
+def reshaped(x: Any, sizes: Shape) -> Any:
+    """An Array with other sizes, which are known to have its number of elements."""
+    if sizes == x.aval.shape:
+        return x
+    if type(x) is ConcreteArray and state.trace is EAGER and hooks.plugins is None:
+        return ConcreteArray(x.aval.with_shape(sizes), x.storage.reshape(sizes))
+    return reshape_p.bind(x, new_sizes=sizes)
 
 
 def _check_operands(name: str, args: Sequence[Any]) -> None:

@@ -9,9 +9,10 @@ import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
-from wengert._impl.core.array import ArrayLike
+from wengert._impl.core.array import Array, ArrayLike
 from wengert._impl.core.eager import fused_when_large
 from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.trace import state
 from wengert._impl.ops import reduce as ops
 from wengert._impl.ops.elementwise import div
 from wengert._impl.ops.scalars import scalar
@@ -29,23 +30,39 @@ from wengert.numpy._promotion import (
     convert,
     ensure_array,
     refuse_out,
+    reshaped,
 )
 from wengert.numpy._selection import pick, where_selected
-from wengert.numpy._shapes import along_axis, broadcast_to, with_shape
+from wengert.numpy._shapes import along_axis, broadcast_to
 
 Axis = Any  # an int, several, or None for all
 Axes = tuple[int, ...]
 
 
 def reduced_axes(axis: Axis, ndim: int) -> Axes:
-    return tuple(sorted(canonical_axes(axis, ndim)))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
+    return tuple(range(ndim) if axis is None else sorted(canonical_axes(axis, ndim)))
+
+
+def _reduce_floats(primitive: Primitive, x: Any, axis: Axis, keepdims: Any) -> NDArray | None:
+    """The usual reduction, by a short path. None if `x` needs a conversion or may be refused."""
+    if not isinstance(x, Array):
+        return None
+    aval = x.aval
+    if aval.kind != "f" or aval.weak_type or aval.dtype.itemsize < 4 or not aval.size:
+        return None
+    if not (axes := reduced_axes(axis, aval.ndim)):
+        return x
+    result = state.trace.process_primitive(primitive, (x,), {"axes": axes})
+    return keep_axes(result, x, axes, keepdims) if keepdims else result
 
 
 def keep_axes(result: Any, source: Any, axes: Axes, keepdims: Any) -> NDArray:
     """Give a reduction of `source` its axes back, with size 1, if `keepdims` asks for that."""
     if not keepdims:
         return result
-    return with_shape(result, tuple([1 if i in axes else n for i, n in enumerate(source.shape)]))
+    return reshaped(result, tuple([1 if i in axes else n for i, n in enumerate(source.shape)]))
 
 
 def as_mask(name: str, where: ArrayLike) -> NDArray:
@@ -96,10 +113,13 @@ def _total(
     where: Any,
     promote_integers: bool,
 ) -> NDArray:
+    numeric, logical, combine, identity = _TOTALS[name]
+    if dtype is None and initial is None and where is None:
+        if (result := _reduce_floats(numeric, a, axis, keepdims)) is not None:
+            return result
     x = ensure_array(name, a)
     dtype = dtypes.check_user_dtype(dtype, name)
     dtype = _total_dtype(x, promote_integers) if dtype is None else dtype
-    numeric, logical, combine, identity = _TOTALS[name]
     x = _masked(name, _cast(x, dtype), where, identity)
     axes = reduced_axes(axis, x.ndim)
     primitive = logical if x.aval.kind == "b" else numeric
@@ -161,11 +181,14 @@ def _extremum(
     name: str, a: ArrayLike, axis: Axis, out: None, keepdims: bool, initial: Any, where: Any
 ) -> NDArray:
     refuse_out(name, out)
-    x = ensure_array(name, a)
-    x = convert(x, x.dtype)
     primitive, combine = (
         (ops.reduce_max_p, maximum) if name == "max" else (ops.reduce_min_p, minimum)
     )
+    if initial is None and where is None:
+        if (result := _reduce_floats(primitive, a, axis, keepdims)) is not None:
+            return result
+    x = ensure_array(name, a)
+    x = convert(x, x.dtype)
     if where is not None:
         if initial is None:
             raise ValueError(

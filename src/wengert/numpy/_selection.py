@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from wengert._impl.core.array import ArrayLike
+from wengert._impl.core.array import Array, ArrayLike
+from wengert._impl.core.trace import state
 from wengert._impl.ops.elementwise import select_n_p
 from wengert.numpy._conversion import asarray
 from wengert.numpy._logic import as_boolean
@@ -29,6 +30,14 @@ def pick(condition: Any, if_true: Any, if_false: Any) -> NDArray:
 
 def where_selected(condition: ArrayLike, x: ArrayLike, y: ArrayLike) -> NDArray:
     """`where` in its form with three arguments."""
+    if isinstance(condition, Array) and isinstance(x, Array) and condition.aval.kind == "b":
+        aval = x.aval
+        if aval.shape == condition.aval.shape:
+            if isinstance(y, Array):
+                if y.aval is aval:
+                    return state.trace.process_primitive(select_n_p, (condition, y, x), {})
+            elif type(y) is float and aval.kind == "f":
+                return select_n_p.bind(condition, convert(y, aval.dtype, aval.weak_type), x)
     check_arraylike("where", condition, x, y)
     operands = [as_boolean(condition), *promote_dtypes(y, x)]
     shapes = {z.aval.shape for z in operands} - {()}

@@ -79,6 +79,10 @@ def _as_matmul(lhs: Shape, rhs: Shape, dimension_numbers: Any) -> tuple[Shape, .
 
 
 def _dot_numpy(lhs: Any, rhs: Any, *, dimension_numbers: Any, preferred_element_type: Any) -> Any:
+    if preferred_element_type is None and lhs.dtype.char in "fd" and 0 < rhs.ndim <= 2:
+        if dimension_numbers == (((lhs.ndim - 1,), (0,)), ((), ())) and lhs.ndim <= 2:
+            if len(rhs) > 1:
+                return np.matmul(lhs, rhs)
     lhs_order, lhs_shape, rhs_order, rhs_shape, shape = _as_matmul(
         lhs.shape, rhs.shape, dimension_numbers
     )

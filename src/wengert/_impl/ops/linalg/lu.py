@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wengert._impl.core.array import ArrayLike
+from wengert._impl.core.array import ArrayLike, ConcreteArray
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.ops.barrier import stop_gradient
@@ -28,6 +28,7 @@ from wengert._impl.ops.linalg.matrices import (
     conj,
     identity,
     is_complex,
+    is_small_and_eager,
     join,
     matmul,
     matrix_primitive,
@@ -246,6 +247,9 @@ def solve(a: Any, b: Any, cholesky_triangle: str | None = None) -> Any:
 
     If `a` is positive definite, `cholesky_triangle` may name the triangle to read: "L" or "U".
     """
+    if cholesky_triangle is None and is_small_and_eager(a) and is_small_and_eager(b):
+        if a.aval.dtype is b.aval.dtype and a.shape == (len(b), len(b)):
+            return _solve_now(a, b.storage, b.aval.weak_type)
     fixed = stop_gradient(a)
     if cholesky_triangle is None:
         factors = lu_p.bind(fixed)[::2]
@@ -258,7 +262,15 @@ def solve(a: Any, b: Any, cholesky_triangle: str | None = None) -> Any:
     return solve_p.bind(a, b, *factors, transpose=False)
 
 
+def _solve_now(a: Any, b: np.ndarray, weak_type: bool) -> ConcreteArray:
+    factors, pivots, _ = scipy_routine("getrf", b)(a.storage)
+    x = np.ascontiguousarray(scipy_routine("getrs", b)(factors, pivots, b)[0])
+    return ConcreteArray(shaped(x.shape, a.aval.dtype, a.aval.weak_type and weak_type), x)
+
+
 def inverse(a: Any) -> Any:
+    if is_small_and_eager(a):
+        return _solve_now(a, np.eye(len(a), dtype=a.dtype), False)
     return solve(a, identity(a.shape, a.dtype))
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from wengert._impl.base import dtypes
-from wengert._impl.core.array import as_array
+from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
+from wengert._impl.core.eager import is_plainly_eager, silently
 from wengert._impl.core.primitive import Primitive, Rule, builtin
 from wengert._impl.ops.broadcasting import broadcast_in_dim, iota_p
 from wengert._impl.ops.compare import select_n_p
@@ -67,6 +69,9 @@ def adjoint(x: Any) -> Any:
 
 def hermitian_part(x: Any) -> Any:
     # Halving first can't overflow.
+    if is_small_and_eager(x) and x.aval.kind == "f":
+        halved = silently(np.multiply, x.storage, 0.5)
+        return ConcreteArray(x.aval, np.ascontiguousarray(silently(np.add, halved, halved.T)))
     half = cast(x, dtypes.to_inexact(x.dtype)) * 0.5
     return half + adjoint(half)
 
@@ -296,11 +301,23 @@ def differentiate_as(primitive: Primitive, formula: Rule) -> None:
     primitive.jvp = rule
 
 
+def is_small_and_eager(x: Any) -> bool:
+    """Whether `x` is one matrix that is best handed straight to SciPy's LAPACK."""
+    if not is_plainly_eager(x):
+        return False
+    aval = x.aval
+    return aval.ndim == 2 and 0 < aval.size <= 1024 and aval.kind in "fc" and x.itemsize >= 4
+
+
 def scipy_routine(name: str, a: np.ndarray) -> Any:
     """SciPy's wrapper of a LAPACK or BLAS routine, in the precision that suits `a`."""
+    return _scipy_routine(name, {"d": "d", "F": "c", "D": "z"}.get(a.dtype.char, "s"))
+
+
+@functools.cache
+def _scipy_routine(name: str, prefix: str) -> Any:
     from scipy.linalg import blas, lapack
 
-    prefix = {"d": "d", "F": "c", "D": "z"}.get(a.dtype.char, "s")
     return getattr(blas if name == "trsm" else lapack, prefix + name)
 
 
