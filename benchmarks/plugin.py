@@ -65,8 +65,12 @@ def step_times(backend):
                 jax.block_until_ready(result)
                 return (time.perf_counter() - start) / calls
 
-            calls = max(1, int(0.1 / min(timed(1) for _ in range(3))))
-            times[name] = statistics.median(timed(calls) for _ in range(7))
+            try:
+                calls = max(1, int(0.1 / min(timed(1) for _ in range(3))))
+                times[name] = statistics.median(timed(calls) for _ in range(7))
+            except RuntimeError as error:  # JAX needs jaxlib's kernels for linear algebra
+                print(f"{name} failed on {backend}: {error}", file=sys.stderr)
+                times[name] = float("nan")
     return times
 
 
@@ -111,7 +115,7 @@ def main():
         print(
             f"{name:28}{seconds * 1e3:12.3f}{theirs[name] * 1e3:12.3f}{seconds / theirs[name]:8.2f}"
         )
-    return status
+    return status or int(np.isnan(list(ours.values())).any())
 
 
 if __name__ == "__main__":

@@ -44,6 +44,7 @@ def all_rows():
     return [(module, row) for module, row in found if "jit" not in row.skipped]
 
 
+@pytest.mark.filterwarnings("ignore:Some donated buffers")
 @pytest.mark.parametrize("seed", sampled(range(400), 32))
 def test_random_program(seed, device):
     program, arguments = random_program(seed)
@@ -79,3 +80,34 @@ def test_workload(name, device):
     command = [sys.executable, "-m", "wengert", str(script), device.client.name, "--check", name]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+EDGES = np.array([0.0, -0.0, 1.5, -2.5, np.inf, -np.inf, np.nan, 3e9], np.float32)
+WHOLE = np.array([0, 1, -1, 7, -(2**31), 2**31 - 1, 40, -9], np.int32)
+
+
+def at_the_edges(x, n):
+    jnp, lax, wide = wengert.numpy, wengert.lax, n.astype(np.int64) * 2**31
+    return [
+        *(x.astype(dtype) for dtype in (np.int32, np.uint8, bool)),
+        *(jnp.copysign(x[:, None], x[:6]), jnp.sign(x), jnp.round(x), jnp.exp2(x), x % x[:, None]),
+        *(jnp.argsort(x), jnp.argmax(x), jnp.max(x), lax.cummax(x), lax.top_k(x, 3)[1]),
+        *(lax.div(n[None], n[:, None]), lax.rem(n[None], n[:, None])),
+        *(n << n[:, None], n >> n[:, None]),
+        *(lax.mulhi(z, z[::-1]) for z in (n, wide, wide.astype(np.uint64))),
+        jnp.ones(1000, jnp.bfloat16).sum().astype(np.float32),
+        x.at[n.astype(np.uint64)].get(mode="clip"),
+        (n > 0) @ (n < 0),
+    ]
+
+
+def test_edge_values(device):
+    with wengert.enable_x64(True):
+        with use_trace(REFERENCE):
+            expected = at_the_edges(*wengert.device_put((EDGES, WHOLE)))
+        actual = wengert.jit(at_the_edges, device=device)(EDGES, WHOLE)
+    for i, (x, y) in enumerate(zip(actual, expected, strict=True)):
+        if x.dtype.kind == "f":
+            np.testing.assert_allclose(x, y, rtol=1e-6, err_msg=f"result {i}")
+        else:
+            np.testing.assert_array_equal(x, y, err_msg=f"result {i}")

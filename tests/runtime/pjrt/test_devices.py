@@ -210,6 +210,10 @@ with jax.transfer_guard("disallow"):
         w = step(w, data)
 np.testing.assert_allclose(w[0], -3 * x.mean(0))
 np.testing.assert_allclose(jax.grad(lambda x: jax.pmap(jnp.square)(x).sum())(x), 2 * x)
+mesh, spec = jax.make_mesh((1, count), ("i", "j")), jax.sharding.PartitionSpec
+total = lambda x: lax.psum(x, "j")
+rows = jax.shard_map(total, mesh=mesh, in_specs=spec("i", "j"), out_specs=spec("i"))
+np.testing.assert_array_equal(rows(x), x.sum(1, keepdims=True))
 last = jax.device_put(jax.device_put(x, devices[0]), devices[-1]) + 1
 assert last.device is devices[-1] and last.tolist() == (x + 1).tolist()
 """

@@ -64,7 +64,7 @@ def _line(x: Any, k: Any, axis: int) -> Any:
 
 
 def _swap(x: Any, k: Any, other: Any, axis: int) -> Any:
-    """Swap line `k` with the line that `other`, a stack of 1 x 1 matrices, gives for each matrix."""
+    """Swap line `k` with line `other`, which is a 1 x 1 matrix for each matrix of `x`."""
     place = positions(x.shape, axis)
     is_other = place == other
     moved = total(where(is_other, x, 0), axis)

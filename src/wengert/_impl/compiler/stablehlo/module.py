@@ -80,7 +80,8 @@ def lower_module(
     return "\n".join(
         [
             f"module @jit_{re.sub(r'[^A-Za-z0-9_]', '_', name)} attributes "
-            f"{{mhlo.num_partitions = {partitions} : i32, mhlo.num_replicas = {replicas} : i32}} {{",
+            f"{{mhlo.num_partitions = {partitions} : i32, "
+            f"mhlo.num_replicas = {replicas} : i32}} {{",
             f"  func.func public @main({', '.join(parameters)}) -> ({', '.join(results)}) {{",
             *(f"    {line}" for line in writer.lines),
             f"    return{returned}\n  }}\n}}\n",

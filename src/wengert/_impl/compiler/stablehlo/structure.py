@@ -206,7 +206,10 @@ def _convolution(writer: Writer, result: ShapedArray, *args: Any, **params: Any)
     lhs, rhs, out = map(layout, params["dimension_numbers"], ("bf", "oi", "bf"))
     names = "window_strides lhs_dilation rhs_dilation feature_group_count batch_group_count"
     return _product(
-        *("convolution", writer, result, *args),
+        "convolution",
+        writer,
+        result,
+        *args,
         dimension_numbers=f"#stablehlo.conv<{lhs}x{rhs}->{out}>",
         padding=text.table(params["padding"]),
         **{name: params[name] for name in names.split()},

@@ -134,9 +134,11 @@ def _message(*fields: tuple[int, int | bytes]) -> bytes:
     )
 
 
-def compile_options(device_ids: Sequence[int]) -> bytes:
-    """A `CompileOptionsProto` for one replica on each of these devices."""
+def compile_options(device_ids: Sequence[int], disabled: Sequence[str]) -> bytes:
+    """A `CompileOptionsProto` for one replica on each of these devices, with some flags off."""
     count = len(device_ids)
     assignment = _message((1, count), (2, 1), (3, _message(*((1, i) for i in device_ids))))
     # In the build options: device_ordinal, num_replicas, num_partitions and device_assignment.
-    return _message((3, _message((1, -1), (4, count), (5, 1), (9, assignment))))
+    build = _message((1, -1), (4, count), (5, 1), (9, assignment))
+    overrides = (_message((1, flag.encode()), (2, _message((2, False)))) for flag in disabled)
+    return _message((3, build), *((7, entry) for entry in overrides))

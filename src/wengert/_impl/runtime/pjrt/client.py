@@ -14,6 +14,8 @@ from wengert._impl.runtime.devices import Device, local_devices
 from wengert._impl.runtime.pjrt import c_api
 from wengert._impl.runtime.pjrt.c_api import Api, Word, address, structure, text_at, words
 
+# With these, XLA's maximum and minimum may lose a NaN.
+_UNSAFE_FLAGS = ("xla_cpu_enable_fast_min_max", "xla_gpu_enable_fast_min_max")
 _OPTIONAL_STATISTICS = """peak_bytes_in_use num_allocs largest_alloc_size bytes_limit bytes_reserved
     peak_bytes_reserved bytes_reservable_limit largest_free_block_bytes pool_bytes
     peak_pool_bytes""".split()
@@ -31,6 +33,8 @@ class Client:
         fields = address(values), len(options), *[0] * 7
         self.handle = self._api.call("Client_Create", *fields, doing="to start")[8]
         self.platform_version = text_at(*self.call("Client_PlatformVersion", self.handle, 0, 0)[3:])
+        kind = text_at(*self.call("Client_PlatformName", self.handle, 0, 0)[3:])
+        self.unsafe = _UNSAFE_FLAGS if kind in ("cpu", "cuda", "rocm") else ()
         start, count = self.call("Client_AddressableDevices", self.handle, 0, 0)[3:]
         if not count:
             raise RuntimeError(f"The PJRT plugin {path} has no devices.")
@@ -152,7 +156,7 @@ class LoadedProgram:
         self.handle, self._client = 0, devices[0].client
         self._devices, self._outputs = devices, outputs
         self._doing = f"to run a program on {devices[0]}"
-        options = c_api.compile_options([device.id for device in devices])
+        options = c_api.compile_options([device.id for device in devices], self._client.unsafe)
         code, form, settings = (
             ctypes.create_string_buffer(x, len(x)) for x in (text.encode(), b"mlir", options)
         )
