@@ -88,9 +88,10 @@ def test_float64_narrows_to_float16_in_compiled_code(shape):
             np.testing.assert_array_equal(jax.jit(narrow)(x), narrow(x))
 
 
-def test_a_scalar_made_under_jit_is_a_constant_of_what_closes_over_it():
+@pytest.mark.parametrize("make", [jnp.array, jnp.zeros_like])
+def test_a_scalar_made_under_jit_is_a_constant_of_what_closes_over_it(make):
     def count():
-        zero = jnp.array(0)
+        zero = make(0)
         return len(jax.make_jaxpr(lambda x: x + zero)(1).consts)
 
     assert jax.jit(count)() == 1
@@ -100,3 +101,9 @@ def test_the_sign_of_a_float64_reaches_a_compiled_float16():
     with jax.enable_x64(True):
         narrow = lambda x: (x.astype(np.float16), jnp.sqrt(abs(x)).astype(np.float16) * 2)
         assert jax.jit(narrow)(np.float64(-4)) == (-4, 4)
+
+
+def test_the_false_branch_decides_whether_a_result_is_weak():
+    strong = lambda: jnp.float32(1)
+    assert jax.jit(lambda p, x: lax.cond(p, strong, lambda: x))(True, 1.0).weak_type
+    assert not jax.jit(lambda p, x: lax.cond(p, lambda: x, strong))(True, 1.0).weak_type

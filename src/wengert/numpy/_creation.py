@@ -11,7 +11,9 @@ from wengert._impl.base import dtypes
 from wengert._impl.base.promotion import result_type
 from wengert._impl.core.array import Array, ArrayLike, ConcreteArray, aval_of, from_numpy
 from wengert._impl.core.avals import Shape, shaped
-from wengert._impl.core.trace import concrete_or_error
+from wengert._impl.core.eager import EAGER
+from wengert._impl.core.trace import concrete_or_error, state
+from wengert._impl.ops.markers import copy_p
 from wengert._impl.ops.shape import iota_p
 from wengert.numpy._axes import as_shape
 from wengert.numpy._conversion import astype
@@ -34,7 +36,9 @@ def filled(sizes: Shape, value: Any, dtype: Any, weak_type: bool = False) -> NDA
             raise TypeError(f"An array of dtype {dtype} can be filled only with zeros.")
         zero = ConcreteArray(shaped((), dtype), np.zeros((), dtypes.storage_dtype(dtype)))
         return stretched(zero, sizes)
-    return stretched(convert(value, dtype, weak_type), sizes)
+    scalar = convert(value, dtype, weak_type)
+    # Under `jit` a scalar is staged, as a larger array is: see `array`.
+    return stretched(scalar, sizes) if sizes or state.trace is EAGER else copy_p.bind(scalar)
 
 
 def _constant(name: str, value: int, shape: Any, dtype: Any) -> NDArray:

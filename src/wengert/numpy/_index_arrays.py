@@ -102,7 +102,11 @@ def unravel_index(indices: ArrayLike, shape: Any) -> tuple[NDArray, ...]:
     # Going axis by axis never forms the product of the sizes, which may not fit the dtype.
     overflow, *digits = _unravel(as_index(indices), [1, *sizes])
     digits = [
-        where(overflow > 0, convert(n - 1, d.dtype, d.weak_type), where(overflow >= -1, d, 0))
+        where(
+            overflow > 0,
+            convert(n - 1, d.dtype, d.weak_type),
+            where(overflow >= -1, d, scalar_like(d, 0)),
+        )
         for d, n in zip(digits, sizes)
     ]
     return tuple(convert(digit, indices.dtype, indices.weak_type) for digit in digits)

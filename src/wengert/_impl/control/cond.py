@@ -11,7 +11,7 @@ from wengert._impl.control.call import spread_cotangents
 from wengert._impl.control.each import can_defer, defer
 from wengert._impl.core import hooks
 from wengert._impl.core.array import as_array
-from wengert._impl.core.avals import ShapedArray, shaped
+from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
 from wengert._impl.core.staging import stage_closed
 from wengert._impl.core.typecheck import check_same_types
@@ -27,10 +27,8 @@ Branches = tuple[Jaxpr, ...]
 
 
 def _result_types(*avals: ShapedArray, branches: Branches) -> list[ShapedArray]:
-    return [
-        shaped(options[0].shape, options[0].dtype, all(aval.weak_type for aval in options))
-        for options in zip(*(branch.out_avals for branch in branches))
-    ]
+    """As in JAX, the first branch says which results are weakly typed."""
+    return branches[0].out_avals
 
 
 def _check_operands(*avals: ShapedArray, branches: Branches) -> None:
