@@ -74,7 +74,8 @@ def main():
         np.testing.assert_allclose(ours(*arrays), theirs(*arguments), rtol=2e-3, atol=2e-3)
         times = best_time(ours, *arrays), best_time(theirs, *arguments)
         print(
-            f"{name}: {times[0] * 1e3:.3f} ms, Numba {times[1] * 1e3:.3f} ms, {times[0] / times[1]:.2f} times its time"
+            f"{name}: {times[0] * 1e3:.3f} ms, Numba {times[1] * 1e3:.3f} ms, "
+            f"{times[0] / times[1]:.2f} times its time"
         )
 
 

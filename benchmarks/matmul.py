@@ -17,8 +17,18 @@ from wengert._impl.runtime.engine import load
 
 SQUARES = [f"{n}x{n}x{n}:{t}" for n in (256, 512, 1024, 2048) for t in ("nn", "nt", "tn", "tt")]
 OTHERS = [
-    "128x784x512", "784x128x512:tn", "128x512x784:nt", "128x512x10", "1024x32x32", "32x1024x32:tn",
-    "128x128x32", "16x16x16", "8192x288x64", "27x32768x32:tn", "301x257x199", "97x1001x333:nt",
+    "128x784x512",
+    "784x128x512:tn",
+    "128x512x784:nt",
+    "128x512x10",
+    "1024x32x32",
+    "32x1024x32:tn",
+    "128x128x32",
+    "16x16x16",
+    "8192x288x64",
+    "27x32768x32:tn",
+    "301x257x199",
+    "97x1001x333:nt",
 ]
 
 
@@ -48,8 +58,20 @@ def prepare(shape, dtype, threaded):
     left, right, result, count = function.arguments
     with function.loop(0, count):
         element = F32 if dtype == np.float32 else F64
-        matmul(function, element, m, n, k, left, a_strides, right, b_strides, result, n,
-               threaded=threaded)
+        matmul(
+            function,
+            element,
+            m,
+            n,
+            k,
+            left,
+            a_strides,
+            right,
+            b_strides,
+            result,
+            n,
+            threaded=threaded,
+        )
     module.define(function, "product")
     library = load(module)
     native = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(library.address("product"))

@@ -23,6 +23,17 @@ def step(function):
     return function
 
 
+class Chooser(random.Random):
+    """The source of a program's choices, with the steps and the sizes that it may use."""
+
+    steps, most_elements = STEPS, MOST_ELEMENTS
+
+    def child(self, seed):
+        child = Chooser(seed)
+        child.steps, child.most_elements = self.steps, self.most_elements
+        return child
+
+
 def random_shape(rng, limit):
     shape = []
     for _ in range(rng.choice([0, 1, 1, 2, 2, 2, 3, 3, 4, 5, 7])):
@@ -237,7 +248,7 @@ def body_like(rng, values, depth):
     seed = rng.getrandbits(32)
 
     def body(*carry):
-        local = random.Random(seed)
+        local = rng.child(seed)
         made = grow(local, [*values[-2:], *carry], local.randint(1, 3), depth + 1)
         return tuple(fitted(local, made[::-1][:4], x.shape, x.dtype) for x in carry)
 
@@ -274,8 +285,8 @@ def grow(rng, values, count, depth=0, differentiable=True):
         if depth < 2 and rng.random() < 0.12:
             y = control_flow(rng, x, values, depth, differentiable)
         else:
-            y = rng.choice(STEPS + [unary, binary] * 2)(rng, x, values)
-        if y.size <= MOST_ELEMENTS:
+            y = rng.choice(rng.steps + [unary, binary] * 2)(rng, x, values)
+        if y.size <= rng.most_elements:
             values.append(y.astype(y.dtype))
     return values
 
@@ -289,7 +300,7 @@ def random_program(seed, float_dtype=np.float32, differentiable=False):
     rng.shuffle(arguments)
 
     def program(*args):
-        local = random.Random(~seed)
+        local = Chooser(~seed)
         made = grow(local, map(jnp.asarray, args), local.randint(3, 12), 0, differentiable)
         return [*made[-2:], *local.sample(made, 2)]
 

@@ -91,8 +91,12 @@ PROBLEMS = [
     Problem("LOG_RATIO", "2 atanh(s) = 2 s + s^3 P(s^2)", log_ratio_point, 0, 0.2, {64: 0.3}),
     Problem("POW_LOG2", "2 atanh(s) / log(2) = s P(s^2)", log2_ratio_point, 0, 0.2, {64: 1e5}),
     Problem(
-        "POW_LOG_TAIL", "2 atanh(s) = 2 s + 2 s^3 / 3 + s^5 P(s^2)",
-        log_tail_point, 0, 0.2, {64: 3e-4},
+        "POW_LOG_TAIL",
+        "2 atanh(s) = 2 s + 2 s^3 / 3 + s^5 P(s^2)",
+        log_tail_point,
+        0,
+        0.2,
+        {64: 3e-4},
     ),
     Problem("POW_EXP2", "2^r = 1 + r P(r)", exp2_point, -0.5, 0.5, {64: 1e6}),
     Problem("SIN", "sin(r) = r + r^3 P(r^2)", odd(mp.sin), 0, 0.8, both(0.3)),
@@ -101,16 +105,28 @@ PROBLEMS = [
     Problem("ATAN", "atan(r) = r + r^3 P(r^2)", odd(mp.atan), 0, 1, both(0.4)),
     Problem("ERF", "-log(erfc(a)) = a + a P(a)", erf_point, 0, {32: 4, 64: 6}, both(0.7)),
     Problem(
-        "ERFC", "(1 + 2 a) exp(a^2) erfc(a) = 1 + t P(t - 3/8), where t = a / (a + 3)",
-        erfc_point, 0, {32: 0.78, 64: 0.904}, both(0.3),
+        "ERFC",
+        "(1 + 2 a) exp(a^2) erfc(a) = 1 + t P(t - 3/8), where t = a / (a + 3)",
+        erfc_point,
+        0,
+        {32: 0.78, 64: 0.904},
+        both(0.3),
     ),
     Problem(
-        "ERF_INV", "erf_inv(x) = x P(w - 2), where w = -log(1 - x^2)",
-        lambda w: erf_inv_point(w, w - 2), 0, 6.25, both(0.7),
+        "ERF_INV",
+        "erf_inv(x) = x P(w - 2), where w = -log(1 - x^2)",
+        lambda w: erf_inv_point(w, w - 2),
+        0,
+        6.25,
+        both(0.7),
     ),
     Problem(
-        "ERF_INV_TAIL", "erf_inv(x) = x P(sqrt(w) - 15/4)",
-        lambda s: erf_inv_point(s * s, s - 3.75), 2.5, {32: 4, 64: 6.01}, both(0.7),
+        "ERF_INV_TAIL",
+        "erf_inv(x) = x P(sqrt(w) - 15/4)",
+        lambda s: erf_inv_point(s * s, s - 3.75),
+        2.5,
+        {32: 4, 64: 6.01},
+        both(0.7),
     ),
 ]
 
@@ -174,12 +190,15 @@ def show(name, meaning, table):
 def main():
     print('"""Constants by float width, written by tools/fit_coefficients.py.\n')
     print('The coefficients of each polynomial P start with its constant term.\n"""')
+    print("\n# fmt: off")
     for name, meaning, number, widths in [
         ("LN2", "log(2), as a short part and the rest", +mp.ln2, {32: [15, 24], 64: [41, 53]}),
         ("HALF_PI", "pi / 2, as a sum", mp.pi / 2, {32: [24] * 3, 64: [53] * 3}),
         (
-            "HALF_PI_SHORT", "pi / 2, as a sum of parts whose small multiples are exact",
-            mp.pi / 2, {32: [11] * 4 + [24], 64: [33] * 3 + [53]},
+            "HALF_PI_SHORT",
+            "pi / 2, as a sum of parts whose small multiples are exact",
+            mp.pi / 2,
+            {32: [11] * 4 + [24], 64: [33] * 3 + [53]},
         ),
     ]:
         show(name, meaning, {bits: pieces(number, widths[bits]) for bits in widths})

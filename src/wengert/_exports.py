@@ -46,7 +46,8 @@ EXPORTS = {
         default_prng_impl disable_jit enable_checks enable_custom_prng
         enable_custom_vjp_by_custom_transpose enable_x64 explain_cache_misses
         jax2tf_associative_scan_reductions log_compiles numpy_dtype_promotion numpy_rank_promotion
-        debug_key_reuse threefry_partitionable transfer_guard_device_to_device transfer_guard_device_to_host
+        debug_key_reuse threefry_partitionable transfer_guard_device_to_device
+        transfer_guard_device_to_host
         transfer_guard_host_to_device
     """,
     "_impl.base.dtypes": "float0",

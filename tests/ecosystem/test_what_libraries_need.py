@@ -92,3 +92,11 @@ def test_unsupported_features_say_so():
         ]:
             with pytest.raises(NotImplementedError, match="support"):
                 use()
+
+
+def test_what_all_branches_pass_on_stays_unmapped():
+    def f(flag, shared):
+        return wengert.lax.cond(flag, lambda x: (x + 1, x), lambda x: (x, x), shared)
+
+    changed, same = wengert.vmap(f, (0, None), (0, None))(np.array([True, False]), 5)
+    assert changed.tolist() == [6, 5] and same == 5

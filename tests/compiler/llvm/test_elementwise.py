@@ -95,15 +95,17 @@ def edge_floats(dtype):
 
 def random_floats(dtype, count, seed=0):
     rng, info = np.random.default_rng(seed), np.finfo(dtype)
-    sizes = np.concatenate([
-        2.0 ** rng.uniform(info.minexp - info.nmant, info.maxexp - 1, count),
-        2.0 ** rng.uniform(-12, 45, count),
-        rng.uniform(0, 2, count),
-        rng.uniform(0, 30, count),
-        rng.uniform(0, info.maxexp * 1.1, count),
-        1 + rng.choice([-1, 1], count) * 2.0 ** rng.uniform(-info.nmant, 0, count),
-        np.round(2.0 ** rng.uniform(0, info.nmant - 3, count)) * np.pi / 2,
-    ])
+    sizes = np.concatenate(
+        [
+            2.0 ** rng.uniform(info.minexp - info.nmant, info.maxexp - 1, count),
+            2.0 ** rng.uniform(-12, 45, count),
+            rng.uniform(0, 2, count),
+            rng.uniform(0, 30, count),
+            rng.uniform(0, info.maxexp * 1.1, count),
+            1 + rng.choice([-1, 1], count) * 2.0 ** rng.uniform(-info.nmant, 0, count),
+            np.round(2.0 ** rng.uniform(0, info.nmant - 3, count)) * np.pi / 2,
+        ]
+    )
     return rng.permutation(sizes * rng.choice([-1, 1], len(sizes))).astype(dtype)
 
 

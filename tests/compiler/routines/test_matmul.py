@@ -27,8 +27,17 @@ LAYOUTS = {
     "one element": lambda rows, columns: (0, 0),
 }
 SHAPES = [  # m, k, n
-    (1, 1, 1), (3, 700, 130), (16, 16, 16), (7, 9, 5), (130, 513, 10), (67, 33, 1),
-    (101, 130, 97), (53, 800, 531), (27, 9001, 32), (5, 40_000, 3), (1100, 20, 33),
+    (1, 1, 1),
+    (3, 700, 130),
+    (16, 16, 16),
+    (7, 9, 5),
+    (130, 513, 10),
+    (67, 33, 1),
+    (101, 130, 97),
+    (53, 800, 531),
+    (27, 9001, 32),
+    (5, 40_000, 3),
+    (1100, 20, 33),
 ]
 
 
@@ -53,10 +62,18 @@ def emit(element, m, n, k, a_strides, b_strides, c_stride, **options):
 def multiply(a, b, c, static=True, **options):
     a_strides, b_strides, c_strides = ([s // x.itemsize for s in x.strides] for x in (a, b, c))
     (m, k), n = a.shape, b.shape[1]
-    library = load(emit(
-        ELEMENTS[a.dtype.type], m if static else None, n, k, a_strides, b_strides, c_strides[0],
-        **options,
-    ))
+    library = load(
+        emit(
+            ELEMENTS[a.dtype.type],
+            m if static else None,
+            n,
+            k,
+            a_strides,
+            b_strides,
+            c_strides[0],
+            **options,
+        )
+    )
     run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(library.address("run"))
     run(a.ctypes.data, b.ctypes.data, c.ctypes.data, m)
 

@@ -98,6 +98,8 @@ def at_the_edges(x, n):
         jnp.ones(1000, jnp.bfloat16).sum().astype(np.float32),
         x.at[n.astype(np.uint64)].get(mode="clip"),
         (n > 0) @ (n < 0),
+        *(f(a, b) for f in (lax.div, lax.rem, lax.max, lax.lt) for a, b in [(-7, 2), (7, 0)]),
+        lax.dynamic_slice(n, [6], [4]),
     ]
 
 

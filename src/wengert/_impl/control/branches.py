@@ -13,6 +13,7 @@ from wengert._impl.base.tree import tree_flatten
 from wengert._impl.control.bodies import Body, leaf_paths, share_consts, trace_body
 from wengert._impl.control.cond import cond_p
 from wengert._impl.core.array import as_array, from_numpy, is_array_like
+from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.trace import concrete_value
 from wengert._impl.ops import elementwise
 
@@ -64,9 +65,19 @@ def _choose(
     bodies = [trace_body(branch, tree, [x.aval for x in leaves], kind) for branch in branches]
     _check_agreement(kind, names, bodies)
     jaxprs, consts = share_consts(bodies)
-    return bodies[0].out_tree.unflatten(
-        cond_p.bind(index, *consts, *leaves, branches=tuple(jaxprs))
-    )
+    args = [*consts, *leaves]
+    results = list(cond_p.bind(index, *args, branches=tuple(jaxprs)))
+    # An operand that every branch passes on doesn't depend on the index, so vmap needn't map it.
+    for i, (first, *others) in enumerate(zip(*map(_passed_on, jaxprs))):
+        if first is not None and all(other == first for other in others):
+            results[i] = args[first]
+    return bodies[0].out_tree.unflatten(results)
+
+
+def _passed_on(jaxpr: Jaxpr) -> list[int | None]:
+    """For each output, the position of the input that it is, if any."""
+    positions = {var: i for i, var in enumerate(jaxpr.invars)}
+    return [positions.get(atom) for atom in jaxpr.outvars]
 
 
 @api_boundary

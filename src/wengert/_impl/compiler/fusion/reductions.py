@@ -13,11 +13,11 @@ from wengert._impl.compiler.fusion.lazy import Indices, Lazy
 from wengert._impl.compiler.fusion.storing import BlockBuilder
 from wengert._impl.compiler.loop_ir import expressions as ir
 from wengert._impl.compiler.loop_ir.program import Matmul, Matrices, Statement
-from wengert._impl.compiler.primitives import identity_element
 
 _UNROLLED = 4  # reductions this short are plain arithmetic
 _LONGEST_CHAIN = 1024  # additions into one accumulator, which bounds the rounding error
 _ROW_BLOCK, _COLUMN_BLOCK = 4096, 256  # the elements of one partial result
+_WIDE_COLUMN_BLOCK = 16  # long rows that are read side by side, which prefetching can follow
 _THREADED_SIZE = 1 << 16
 
 
@@ -29,22 +29,23 @@ def reduce(builder: BlockBuilder, x: Lazy, operation: str, axes: Sequence[int]) 
     long_axes = [axis for axis, size in enumerate(x.shape) if size > 1]
     along_rows = long_axes[-1] in axes and x.shape[long_axes[-1]] >= 8
     block = _ROW_BLOCK if along_rows else _COLUMN_BLOCK
+    streams = x.size * x.dtype.itemsize >= 1 << 20 and any(
+        buffer.size >= x.size for buffer in x.reads
+    )
+    if not along_rows and streams and x.size // length >= 256:
+        block = _WIDE_COLUMN_BLOCK
     too_long = length > _LONGEST_CHAIN * (16 if along_rows else 1)
     one_task = long_axes[0] in axes and x.size >= _THREADED_SIZE and length >= 2 * block
     if too_long or one_task:
         first = next(axis for axis in long_axes if axis in axes)
         others = [axis for axis in axes if axis != first]
         rest = length // x.shape[first]
-        if rest >= block // 16:
+        if rest >= max(block // 16, 2):
             partial = reduce(builder, x, operation, others)
             return reduce(
                 builder, partial, operation, [first - sum(axis < first for axis in others)]
             )
-        x = _in_blocks(x, operation, first, block // rest)
-        partial = reduce(
-            builder, x, operation, sorted([first + 1, *(a + (a > first) for a in others)])
-        )
-        return reduce(builder, partial, operation, [first - sum(axis < first for axis in others)])
+        return _reduce_in_blocks(builder, x, operation, first, others, block // rest)
     shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     result = builder.temporary(math.prod(shape), x.dtype)
 
@@ -56,19 +57,30 @@ def reduce(builder: BlockBuilder, x: Lazy, operation: str, axes: Sequence[int]) 
     return lazy.stored(result, shape)
 
 
-def _in_blocks(x: Lazy, operation: str, axis: int, block: int) -> Lazy:
-    """`x` with `axis` cut into blocks of about `block`, padded with the identity if none fits."""
-    size = x.shape[axis]
+def _reduce_in_blocks(
+    builder: BlockBuilder, x: Lazy, operation: str, axis: int, others: Sequence[int], block: int
+) -> Lazy:
+    """Reduce `axis` in blocks of about `block`, with the `others`, and then over the blocks."""
+    size, rank = x.shape[axis], len(x.shape)
     fitting = [n for n in range(block, block // 2, -1) if size % n == 0]
     block = max(fitting, key=lambda n: min(n & -n, 64), default=block)
-    count = -(-size // block)
-    if count * block > size:
-        filler = Lazy(
-            (), x.dtype, lambda *_: ir.constant(identity_element(operation, x.dtype), x.dtype)
-        )
-        config = [(0, count * block - size if a == axis else 0, 0) for a in range(len(x.shape))]
-        x = lazy.pad(x, filler, (*x.shape[:axis], count * block, *x.shape[axis + 1 :]), config)
-    return lazy.reshape(x, (*x.shape[:axis], count, block, *x.shape[axis + 1 :]))
+    count, left = divmod(size, block)
+
+    def between(start: int, end: int) -> Lazy:
+        shape = (*x.shape[:axis], end - start, *x.shape[axis + 1 :])
+        return lazy.strided(x, shape, [start * (a == axis) for a in range(rank)], [1] * rank)
+
+    blocks = lazy.reshape(
+        between(0, size - left), (*x.shape[:axis], count, block, *x.shape[axis + 1 :])
+    )
+    partial = reduce(
+        builder, blocks, operation, sorted([axis + 1, *(a + (a > axis) for a in others)])
+    )
+    total = reduce(builder, partial, operation, [axis - sum(a < axis for a in others)])
+    if not left:
+        return total
+    rest = reduce(builder, between(size - left, size), operation, sorted([axis, *others]))
+    return lazy.elementwise(operation, [total, rest], total.shape, x.dtype)
 
 
 def accumulate(builder: BlockBuilder, x: Lazy, operation: str, axis: int, reverse: bool) -> Lazy:

@@ -165,7 +165,9 @@ class Value:
 
     def any(self) -> Value:
         """Whether any lane of a boolean vector is true."""
-        return self if self.type.lanes == 1 else self.bitcast(make_type("u", self.type.lanes, 1)).ne(0)
+        return (
+            self if self.type.lanes == 1 else self.bitcast(make_type("u", self.type.lanes, 1)).ne(0)
+        )
 
 
 class Variable:
@@ -307,8 +309,12 @@ class Function:
             return result.value
         name = "load" if pointer.type.lanes == 1 else "gather"
         return self.call_external(
-            f"llvm.masked.{name}.{type.suffix}.{pointer.type.suffix}", type, pointer,
-            self.constant(alignment, I32), self._lane_mask(mask, type), self.constant(0, type),
+            f"llvm.masked.{name}.{type.suffix}.{pointer.type.suffix}",
+            type,
+            pointer,
+            self.constant(alignment, I32),
+            self._lane_mask(mask, type),
+            self.constant(0, type),
         )
 
     def store(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
@@ -323,8 +329,12 @@ class Function:
         else:
             name = "store" if pointer.type.lanes == 1 else "scatter"
             self.call_external(
-                f"llvm.masked.{name}.{type.suffix}.{pointer.type.suffix}", None, value, pointer,
-                self.constant(alignment, I32), self._lane_mask(mask, type),
+                f"llvm.masked.{name}.{type.suffix}.{pointer.type.suffix}",
+                None,
+                value,
+                pointer,
+                self.constant(alignment, I32),
+                self._lane_mask(mask, type),
             )
 
     def _lane_mask(self, mask: Value | None, type: Type) -> Value:
@@ -459,7 +469,9 @@ class Function:
         else:
             self._lines.append(f"br label %{header}")
         for line, (variable, value) in enumerate(zip(variables, initial), first_line):
-            self._lines[line] += f"[{value.text}, %{source}], [{variable.value.text}, %{self._block}]"
+            self._lines[line] += (
+                f"[{value.text}, %{source}], [{variable.value.text}, %{self._block}]"
+            )
         self._join(loop.end, variables, loop.exits)
 
     @contextmanager

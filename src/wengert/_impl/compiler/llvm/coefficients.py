@@ -3,6 +3,8 @@
 The coefficients of each polynomial P start with its constant term.
 """
 
+# fmt: off
+
 # log(2), as a short part and the rest
 LN2 = {
     32: (

@@ -15,12 +15,13 @@ from wengert._impl.compiler.llvm.elementwise import (
     register_type,
     to_memory,
 )
+from wengert._impl.compiler.llvm.nearby import load_nearby, store_nearby
 from wengert._impl.compiler.llvm.operations import Operations
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, Type
 from wengert._impl.compiler.loop_ir.expressions import Expr, Index
 from wengert._impl.compiler.loop_ir.program import Buffer, Kernel, Statement
 from wengert._impl.compiler.primitives import identity_element
-from wengert._impl.compiler.vectorizing import WIDEST_STRIDE, Loop, depth_of, plan_loops
+from wengert._impl.compiler.vectorizing import Loop, plan_loops
 
 Pointers = Callable[[Buffer], Value]
 
@@ -31,8 +32,8 @@ def combine(operation: str, x: Value, y: Value, dtype: np.dtype) -> Value:
     return elementwise.emit(operation, x.function.unify(x, y), dtype, dtype)
 
 
-def _fold_lanes(operation: str, vector: Value, dtype: np.dtype) -> Value:
-    while (half := vector.type.lanes // 2) > 0:
+def _fold_lanes(operation: str, vector: Value, dtype: np.dtype, width: int) -> Value:
+    while (half := vector.type.lanes // 2) >= width:
         vector = combine(
             operation, vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)), dtype
         )
@@ -63,23 +64,15 @@ class KernelEmitter:
         tile_rows: int,
         in_loop: bool,
     ) -> None:
-        self._function, self._kernel, self._rows, self._tile_rows = (
-            function,
-            kernel,
-            rows,
-            tile_rows,
-        )
+        self._function, self._kernel = function, kernel
+        self._rows, self._tile_rows = rows, tile_rows
         self._pointers = {a.buffer: pointers(a.buffer) for a in kernel.accesses}
         self._is_hot = in_loop or kernel.work >= _HOT_WORK
-        self._loops = plan_loops(kernel, tile_rows, self._is_hot)
-        self._outer_count = sum(not loop.is_inner for loop in self._loops)
-        self._vector = next((loop for loop in self._loops if loop.lanes > 1), None)
-        self._lanes = self._vector.lanes if self._vector else 1
-        self._vector_bit = 1 << self._vector.position if self._vector else 0
+        self._nest = nest = plan_loops(kernel, tile_rows, self._is_hot)
+        self._loops, self._lanes = nest.loops, nest.lanes
+        self._folds = nest.vector is not None and nest.vector.is_inner
         self._by_depth: list[list[Expr]] = [[] for _ in range(len(self._loops) + 1)]
-        depths = {
-            mask: depth_of(mask, self._loops) for mask in {x.variables for x in kernel.expressions}
-        }
+        depths = {mask: nest.depth_of(mask) for mask in {x.variables for x in kernel.expressions}}
         for expr in kernel.expressions:
             if expr.op != "var":
                 self._by_depth[depths[expr.variables]].append(expr)
@@ -101,7 +94,7 @@ class KernelEmitter:
         for expr in self._by_depth[depth]:
             self._values[expr] = self._evaluate(expr)
         with function.scope():
-            if depth == self._outer_count:
+            if depth == self._nest.outer_count:
                 for i, statement in enumerate(statements):
                     if statement.mode in ("reduce", "accumulate"):
                         assert statement.operation is not None
@@ -120,13 +113,14 @@ class KernelEmitter:
             else:
                 for i, statement in enumerate(statements):
                     self._execute(statement, self._totals.get(i))
-        if depth == self._outer_count:
+        if depth == self._nest.outer_count:
             for i, statement in enumerate(statements):
                 if statement.mode == "reduce":
                     self._finish(statement, self._totals[i].value)
 
     def _run_loop(self, loop: Loop, depth: int) -> None:
         function, lanes = self._function, loop.lanes
+        steps = self._nest.coordinates.get(loop.position, ())  # each lane's, from the counter
 
         def body(counter: Value, mask: Value | None = None) -> None:
             self._counters[loop.position] = counter
@@ -135,7 +129,7 @@ class KernelEmitter:
             self._mask = outer_mask
 
         def first_lanes(count: int) -> Value:
-            return function.constants([lane < count for lane in range(lanes)], BOOL)
+            return function.constants([step < count for step in steps], BOOL)
 
         begin, end, span = (
             function.constant(0, I64),
@@ -157,10 +151,17 @@ class KernelEmitter:
                 with function.nonempty_loop(0, whole, lanes) as counter:
                     body(counter)
             return body(function.constant(whole, I64), first_lanes(span - whole))
-        # One masked loop is shorter to compile than a loop and its tail.
+        # One masked loop is shorter to compile than a loop and its tail, and as fast if plain.
+        indices = (access.index for access in self._kernel.accesses if access.index is not None)
+        if self._is_hot and span > lanes and not all(map(self._nest.is_contiguous, indices)):
+            rest = end - ((end - begin) & (lanes - 1))
+            with function.loop(begin, rest, lanes) as counter:
+                body(counter)
+            with function.when(rest < end):
+                return body(rest, function.constants(steps, I32) < (end - rest).to(I32))
         with function.nonempty_loop(begin, end, lanes) as counter:
             left = function.minimum(end - counter, lanes).to(I32)
-            body(counter, function.constants(range(lanes), I32) < left)
+            body(counter, function.constants(steps, I32) < left)
 
     # Statements
 
@@ -180,7 +181,7 @@ class KernelEmitter:
                 combined = elementwise.emit("multiply_add", factors, dtype, dtype)
             else:
                 combined = combine(operation, total.value, value, dtype)
-            if self._mask is not None and self._vector is not None and self._vector.is_inner:
+            if self._mask is not None and self._folds:
                 combined = function.select(self._mask, combined, total.value)
             total.value = combined
         elif statement.mode == "accumulate":
@@ -200,15 +201,17 @@ class KernelEmitter:
 
     def _update(self, statement: Statement, value: Value, mask: Value | None) -> None:
         if statement.operation is not None:
-            old = self._read(statement.buffer, statement.index, mask)
+            old = self._read(statement.buffer, statement.index, mask, statement.guard)
             value = combine(statement.operation, old, value, statement.buffer.dtype)
         self._write(statement.buffer, statement.index, value, mask)
 
     def _finish(self, statement: Statement, total: Value) -> None:
-        if self._vector is not None and self._vector.is_inner:
+        if self._folds:
             assert statement.operation is not None
-            total = _fold_lanes(statement.operation, total, statement.buffer.dtype)
-        self._write(statement.buffer, statement.index, total, self._mask)
+            total = _fold_lanes(
+                statement.operation, total, statement.buffer.dtype, self._nest.width
+            )
+        self._write(statement.buffer, statement.index, total, self._mask, total.type.lanes)
 
     @staticmethod
     def _both(mask: Value | None, guard: Value | None) -> Value | None:
@@ -224,10 +227,12 @@ class KernelEmitter:
         if op == "load":
             if (stored := self._forwarded.get((expr.detail, expr.index))) is not None:
                 return self._values[stored].splat(
-                    self._lanes if expr.variables & self._vector_bit else 1
+                    self._lanes if expr.variables & self._nest.variables else 1
                 )
-            mask = self._mask if expr.variables & self._vector_bit else None
-            return self._read(expr.detail, expr.index, self._both(mask, args[0] if args else None))
+            mask = self._mask if expr.variables & self._nest.variables else None
+            return self._read(
+                expr.detail, expr.index, self._both(mask, args[0] if args else None), *expr.args
+            )
         if op == "number":
             return args[0].to(
                 I64
@@ -267,7 +272,7 @@ class KernelEmitter:
             if atom.op == "var":
                 term = self._counters.get(atom.detail)  # none, if an inner loop counts for it
             else:
-                term = None if atom.variables & self._vector_bit else self._values[atom]
+                term = None if atom.variables & self._nest.variables else self._values[atom]
             if term is not None:
                 term = term if coefficient == 1 else term * coefficient
                 total = term if total is None else total + term
@@ -278,10 +283,10 @@ class KernelEmitter:
     def _varying_part(self, index: Index, type: Type) -> Value | None:
         total = None
         for atom, coefficient in index.terms:
-            if atom.variables & self._vector_bit:
+            if atom.variables & self._nest.variables:
                 if atom.op == "var":
                     term = self._function.constants(
-                        [lane * coefficient for lane in range(self._lanes)], type
+                        [i * coefficient for i in self._nest.coordinates.get(atom.detail, ())], type
                     )
                 else:
                     term = self._values[atom].to(type)
@@ -296,56 +301,54 @@ class KernelEmitter:
 
     # Memory
 
-    def _address(self, buffer: Buffer, index: Index) -> tuple[Value, int | None]:
-        """Where the first lane is and the stride between lanes, or where each lane is and None."""
+    def _first_address(self, buffer: Buffer, index: Index) -> Value:
         element = memory_type(buffer.dtype)
-        pointer = self._function.offset(self._pointers[buffer], self._uniform_part(index), element)
-        stride = index.stride(self._vector.position) if self._vector else 0
-        if stride is not None and -1 <= stride <= WIDEST_STRIDE:
-            return pointer, stride
-        varying = Index(tuple(term for term in index.terms if term[0].variables & self._vector_bit))
+        return self._function.offset(self._pointers[buffer], self._uniform_part(index), element)
+
+    def _addresses(self, buffer: Buffer, index: Index) -> Value:
+        """A vector of every lane's address."""
+        varying = Index(tuple(x for x in index.terms if x[0].variables & self._nest.variables))
         offsets = self._varying_part(index, I64 if buffer.size >= 1 << 30 else _index_type(varying))
         assert offsets is not None
-        return self._function.offset(pointer, offsets, element), None
+        first = self._first_address(buffer, index)
+        return self._function.offset(first, offsets, memory_type(buffer.dtype))
 
-    def _spread(
-        self, pointer: Value, stride: int, element: Type, mask: Value | None
-    ) -> tuple[Value, Value | None, list[Any]]:
-        """A strided access as a contiguous one: its address and mask, and each place's lane."""
-        function, lanes = self._function, self._lanes
-        if stride == -1:
-            order: list[Any] = list(reversed(range(lanes)))
-            return (
-                function.offset(pointer, 1 - lanes, element),
-                None if mask is None else mask.splat(lanes).shuffle(order),
-                order,
+    def _read(
+        self, buffer: Buffer, index: Index, mask: Value | None, guard: Expr | None = None
+    ) -> Value:
+        element, nest = memory_type(buffer.dtype), self._nest
+        offsets = nest.offsets(index)
+        if offsets is not None and guard is not None and any(offsets):
+            # Lanes that read one element must agree on whether it may be read.
+            steps = [
+                x for position, x in nest.coordinates.items() if guard.variables >> position & 1
+            ]
+            offsets = offsets if len(set(zip(offsets, *steps))) == len(set(offsets)) else None
+        if offsets is None:
+            value = self._function.load(
+                element.vector(nest.lanes), self._addresses(buffer, index), mask
             )
-        order = [None if place % stride else place // stride for place in range(lanes * stride)]
-        wanted = function.constants([lane is not None for lane in order], BOOL)
-        if mask is not None:
-            wanted &= mask.splat(lanes).shuffle([place // stride for place in range(len(order))])
-        return pointer, wanted, order
-
-    def _read(self, buffer: Buffer, index: Index, mask: Value | None) -> Value:
-        function, element = self._function, memory_type(buffer.dtype)
-        pointer, stride = self._address(buffer, index)
-        if stride == 0:
-            value = function.load(element, pointer, None if mask is None else mask.any())
-            value = value.splat(1 if mask is None else mask.type.lanes)
-        elif stride in (1, None):
-            value = function.load(element.vector(self._lanes), pointer, mask)
         else:
-            pointer, mask, order = self._spread(pointer, stride, element, mask)  # type: ignore[arg-type]
-            wide = function.load(element.vector(len(order)), pointer, mask)
-            value = wide.shuffle([order.index(lane) for lane in range(self._lanes)])
+            value = load_nearby(element, self._first_address(buffer, index), offsets, mask)
         return from_memory(value, buffer.dtype)
 
-    def _write(self, buffer: Buffer, index: Index, value: Value, mask: Value | None) -> None:
-        value = to_memory(value, buffer.dtype)
-        pointer, stride = self._address(buffer, index)
-        if stride != 0:
-            value = value.splat(self._lanes)
-        if stride not in (0, 1, None):
-            pointer, mask, order = self._spread(pointer, stride, value.type.scalar, mask)  # type: ignore[arg-type]
-            value = value.shuffle(order)
-        self._function.store(value, pointer, mask)
+    def _write(
+        self,
+        buffer: Buffer,
+        index: Index,
+        value: Value,
+        mask: Value | None,
+        lanes: int | None = None,
+    ) -> None:
+        """`lanes` says that only the first so many are left: the others were added to them."""
+        value, offsets = (
+            to_memory(value, buffer.dtype).splat(lanes or self._lanes),
+            self._nest.offsets(index),
+        )
+        if offsets is None:
+            addresses = self._addresses(buffer, index)
+            self._function.store(
+                value, addresses.shuffle(range(lanes)) if lanes else addresses, mask
+            )
+        else:
+            store_nearby(value, self._first_address(buffer, index), offsets[:lanes], mask)

@@ -47,7 +47,7 @@ def _pick(elements: Elements, numbers: np.ndarray) -> Elements:
 
 
 def _spelling(number: Any) -> str:
-    """Equal only for numbers with the same bits, which `==` is not for zeros nor `repr` for NaNs."""
+    """Equal only for the same bits, which `==` is not for zeros nor `repr` for NaNs."""
     return repr(number) if number == number else struct.pack("d", number).hex()
 
 

@@ -89,7 +89,8 @@ class _Printer:
             )
             return f"{name} {self.buffer(subject)}:"
         if isinstance(step, ir.Retrace):
-            return f"retrace while {self.buffer(step.forward.proceed)}, taping {self.declared(step.record)}:"
+            proceed = self.buffer(step.forward.proceed)
+            return f"retrace while {proceed}, taping {self.declared(step.record)}:"
         name = type(step).__name__.lower()
         if isinstance(step, ir.RegisterOp | ir.NativeCall):
             name = step.eqn.primitive.name

@@ -105,8 +105,16 @@ def matmul(
     pack_b = _b_packer(tile, rows, n, k, b_strides)
     depth_tasks = _count_depth_tasks(m, n, k, size) if threaded and isinstance(m, int) else 1
     plan = _make_plan(
-        tile, rows, n, k, a_strides, b_strides, pack_a is not None, pack_b is not None,
-        threaded, depth_tasks,
+        tile,
+        rows,
+        n,
+        k,
+        a_strides,
+        b_strides,
+        pack_a is not None,
+        pack_b is not None,
+        threaded,
+        depth_tasks,
     )
     m, c_row = function.value(m, I64), function.constant(c_row_stride * size, I64)
 
@@ -123,12 +131,21 @@ def matmul(
         tasks = (m + task_rows - 1) / task_rows * tasks
     job = function.allocate(8 * len(_JOB_TYPES))
     plan_data = function.module.data(struct.pack(f"{len(plan)}q", *plan))
-    _store_job(job, _Job(
-        a, b, c, function.address_of(plan_data),
-        _address(function, multiply_tiles(tile), TILES_PARAMETERS),
-        _address(function, pack_a, PACK_PARAMETERS), _address(function, pack_b, PACK_PARAMETERS),
-        m, task_rows, c_row,
-    ))
+    _store_job(
+        job,
+        _Job(
+            a,
+            b,
+            c,
+            function.address_of(plan_data),
+            _address(function, multiply_tiles(tile), TILES_PARAMETERS),
+            _address(function, pack_a, PACK_PARAMETERS),
+            _address(function, pack_b, PACK_PARAMETERS),
+            m,
+            task_rows,
+            c_row,
+        ),
+    )
     if plan.depth_tasks > 1:
         function.call_external(_sum_depth_tasks(element), None, job, tasks)
     elif threaded:
@@ -212,13 +229,22 @@ def _make_plan(
     scratch = a_scratch + (task_panels * panel_bytes if packs_b else 0)
     assert scratch <= _LARGE_SCRATCH
     return _Plan(
-        n=n, k=k, size=size,
-        a_row=a_strides[0] * size, a_column=a_strides[1] * size,
-        b_row=b_strides[0] * size, b_column=b_strides[1] * size,
-        a_width=_A_PANEL_VECTORS * tile.vector.lanes, b_width=tile.columns,
-        block_depth=depth, task_columns=task_panels * tile.columns, task_depth=task_depth,
-        column_tasks=_ceil_divide(panels, task_panels), depth_tasks=_ceil_divide(k, task_depth),
-        a_scratch=a_scratch, scratch=scratch,
+        n=n,
+        k=k,
+        size=size,
+        a_row=a_strides[0] * size,
+        a_column=a_strides[1] * size,
+        b_row=b_strides[0] * size,
+        b_column=b_strides[1] * size,
+        a_width=_A_PANEL_VECTORS * tile.vector.lanes,
+        b_width=tile.columns,
+        block_depth=depth,
+        task_columns=task_panels * tile.columns,
+        task_depth=task_depth,
+        column_tasks=_ceil_divide(panels, task_panels),
+        depth_tasks=_ceil_divide(k, task_depth),
+        a_scratch=a_scratch,
+        scratch=scratch,
     )
 
 
@@ -285,8 +311,15 @@ def _define_blocks(module: Module) -> str:
         with function.when(job.pack_b.to(I64).ne(0)):
             packed = scratch + plan("a_scratch")
             function.call(
-                job.pack_b, None, b.value, packed, depth, columns,
-                b_row.value, plan("b_column"), plan("b_width"),
+                job.pack_b,
+                None,
+                b.value,
+                packed,
+                depth,
+                columns,
+                b_row.value,
+                plan("b_column"),
+                plan("b_width"),
             )
             b.value, b_row.value, b_panel.value = packed, b_panel.value, b_panel.value * depth
         with function.nonempty_loop(0, rows, strip_rows) as row:
@@ -295,13 +328,32 @@ def _define_blocks(module: Module) -> str:
             a_column = function.variable(plan("a_column"))
             with function.when(packs_a):
                 function.call(
-                    job.pack_a, None, a.value, scratch, depth, count,
-                    a_column.value, plan("a_row"), strip_rows,
+                    job.pack_a,
+                    None,
+                    a.value,
+                    scratch,
+                    depth,
+                    count,
+                    a_column.value,
+                    plan("a_row"),
+                    strip_rows,
                 )
                 a.value, a_column.value = scratch, strip_rows * plan("size")
             function.call(
-                job.multiply, None, a.value, b.value, c + row * job.c_row, count, columns, depth,
-                plan("a_row"), a_column.value, b_row.value, b_panel.value, job.c_row, start - front,
+                job.multiply,
+                None,
+                a.value,
+                b.value,
+                c + row * job.c_row,
+                count,
+                columns,
+                depth,
+                plan("a_row"),
+                a_column.value,
+                b_row.value,
+                b_panel.value,
+                job.c_row,
+                start - front,
             )
     return module.define(function)
 

@@ -229,8 +229,16 @@ def _build_sort_positions(module: Module) -> None:
             function.store(i.to(I32), function.offset(positions, i, I32))
         position_bits = 64 - function.intrinsic("ctlz", length, flags=[False])
         function.call(
-            _SORT_GROUP, None, keys, key_count, key_count, position_bits,
-            positions, length, scratch, function.offset(scratch, length, I64),
+            _SORT_GROUP,
+            None,
+            keys,
+            key_count,
+            key_count,
+            position_bits,
+            positions,
+            length,
+            scratch,
+            function.offset(scratch, length, I64),
         )
     module.define(function, _SORT_POSITIONS.name)
     _define_sort_group(module)
@@ -281,10 +289,16 @@ def _define_sort_group(module: Module) -> None:
             with function.when(end.eq(length) | ((x ^ y) >> position_bits).ne(0)):
                 with function.when(end - start.value > 1):
                     function.call(
-                        _SORT_GROUP, None, function.offset(column, settled, I64), key_count,
-                        columns_left - settled, position_bits,
-                        function.offset(positions, start.value, I32), end - start.value,
-                        packed(start.value), spare,
+                        _SORT_GROUP,
+                        None,
+                        function.offset(column, settled, I64),
+                        key_count,
+                        columns_left - settled,
+                        position_bits,
+                        function.offset(positions, start.value, I32),
+                        end - start.value,
+                        packed(start.value),
+                        spare,
                     )
                 start.value = end
     module.define(function, _SORT_GROUP)

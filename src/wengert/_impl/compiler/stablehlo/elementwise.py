@@ -17,7 +17,7 @@ from wengert._impl.ops.scalars import scalar_like
 
 _FLOAT32 = np.dtype(np.float32)
 _OPERATIONS = {
-    "sub": "subtract", "mul": "multiply", "div": "divide", "rem": "remainder", "neg": "negate",
+    "sub": "subtract", "mul": "multiply", "neg": "negate",
     "max": "maximum", "min": "minimum", "exp": "exponential", "expm1": "exponential_minus_one",
     "log1p": "log_plus_one", "sin": "sine", "cos": "cosine", "pow": "power",
     "population_count": "popcnt", "clz": "count_leading_zeros", "nextafter": "chlo.next_after",
@@ -37,7 +37,17 @@ def _apply(operation: str, writer: Writer, result: ShapedArray, *args: Any, **op
 
 def _compare(direction: str, writer: Writer, result: ShapedArray, x: Any, y: Any) -> Any:
     direction = text.enumerator("comparison_direction", direction)
-    return _apply("compare", writer, result, x, y, comparison_direction=direction)
+    # Unless it is told, OpenXLA compares constants as unsigned.
+    order = {"i": "SIGNED", "f": "FLOAT", "c": "FLOAT"}.get(x.aval.kind, "UNSIGNED")
+    options = {"compare_type": text.enumerator("comparison_type", order)}
+    return _apply("compare", writer, result, x, y, comparison_direction=direction, **options)
+
+
+def _divide(operation: str, writer: Writer, result: ShapedArray, x: Any, y: Any) -> Any:
+    # OpenXLA crashes if it folds an integer division by zero.
+    if result.kind in "iu" and writer.is_foldable(x) and writer.is_foldable(y):
+        y = writer.emit("optimization_barrier", [y], y.aval)
+    return _apply(operation, writer, result, x, y)
 
 
 def _sign(writer: Writer, result: ShapedArray, x: Any) -> Any:
@@ -107,6 +117,8 @@ RULES: dict[str, Rule] = {
     "round": lambda writer, result, x, to_even: writer.emit(
         "round_nearest_even" if to_even else "round_nearest_afz", [x], result
     ),
+    "div": partial(_divide, "divide"),
+    "rem": partial(_divide, "remainder"),
     "sign": _sign,
     "copysign": _copysign,
     "mulhi": _mulhi,

@@ -54,6 +54,7 @@ class Writer(Trace):
         self._rules, self.axes, self._numbers = rules, axes, itertools.count()
         self.lines: list[str] = []
         self._constants: dict[Any, tuple[str, Any]] = {}  # those of the current region
+        self._foldable: set[str] = set()
 
     def fresh_name(self) -> str:
         return f"%{next(self._numbers)}"
@@ -69,6 +70,10 @@ class Writer(Trace):
             self._constants[key] = name, _ = self.fresh_name(), data
             self.lines.append(f"{name} = stablehlo.constant {text.dense(data)} : {spelled}")
         return self._constants[key][0]
+
+    def is_foldable(self, x: Any) -> bool:
+        """Whether a consumer of the text may work `x` out from constants."""
+        return not isinstance(x, Value) or x.name in self._foldable
 
     def emit_all(
         self,
@@ -88,6 +93,8 @@ class Writer(Trace):
             line = "})" if i == len(regions) - 1 else "}"
         if attributes:
             line += f" {{{', '.join(f'{k} = {text.attribute(x)}' for k, x in attributes.items())}}}"
+        if all(map(self.is_foldable, operands)) or operation == "stablehlo.select":
+            self._foldable.update(names)
         given = text.type_list(x.aval for x in operands)
         self.lines.append(f"{line} : ({given}) -> ({text.type_list(avals)})")
         return [Value(self, name, aval) for name, aval in zip(names, avals)]

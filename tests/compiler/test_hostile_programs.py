@@ -1,0 +1,112 @@
+"""Compiled hostile programs agree with the NumPy evaluator."""
+
+import ctypes
+import mmap
+import os
+
+import numpy as np
+import pytest
+from hostile_programs import hostile_program, shrink
+
+import wengert
+from wengert._impl.compiler.fusion import grouping, reductions, storing
+from wengert._impl.compiler.llvm import kernel
+from wengert._impl.core.array import ConcreteArray, as_array
+from wengert._impl.core.eager import REFERENCE
+from wengert._impl.core.trace import use_trace
+
+FIRST_SWEPT = int(os.environ.get("WENGERT_FIRST_SEED", "1000"))
+
+
+def seeds(quick, swept):
+    more = range(FIRST_SWEPT, FIRST_SWEPT + swept)
+    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in more)]
+
+
+def fenced(x, at_end):
+    """`x` as an Array beside unreadable pages, so that reading past one end is a crash."""
+    x, page = as_array(x), mmap.PAGESIZE
+    size = -(-x.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    for start in (0, page + size):
+        address = ctypes.c_void_p(memory.ctypes.data + start)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    start = page + (size - x.nbytes) * at_end
+    data = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
+    data[...] = x
+    return ConcreteArray(x.aval, data)
+
+
+def lower_thresholds(monkeypatch):
+    """Make small programs take the paths of large ones: tiles, threads, blocks and outlining."""
+    for module, name, value in [
+        (grouping, "_THREADED_WORK", 64),
+        (grouping, "_TASK_WORK", 32),
+        (grouping, "_TILE_BYTES", 2048),
+        (grouping, "_LONGEST_FUNCTION", 3),
+        (reductions, "_ROW_BLOCK", 64),
+        (reductions, "_COLUMN_BLOCK", 32),
+        (reductions, "_THREADED_SIZE", 256),
+        (storing, "_TURNED_SIZE", 128),
+        (kernel, "_HOT_WORK", 0),
+    ]:
+        monkeypatch.setattr(module, name, value)
+
+
+def agree(x, y):
+    if (x.shape, x.dtype) != (y.shape, y.dtype):
+        return False
+    if x.dtype.kind not in "fc":
+        return np.array_equal(x, y)
+    return np.allclose(x, y, rtol=3e-4, atol=3e-5 * np.abs(y).max(initial=1))
+
+
+def is_right(seed, large, omitted=()):
+    """Odd seeds are verified. Even ones run twice, the second time on code from the cache."""
+    for data_seed in range(2 - seed % 2):
+        with wengert.enable_x64(seed % 5 == 0), wengert.enable_checks(seed % 2 == 1):
+            program, arguments = hostile_program(seed, large, omitted, data_seed)
+            with use_trace(REFERENCE):
+                expected = program(*arguments)
+            arrays = {
+                id(x): fenced(x, seed % 3 > 0) if seed % 7 else as_array(x) for x in arguments
+            }
+            compiled = wengert.jit(program, donate_argnums=range(seed % 4))
+            actual = compiled(*(arrays[id(x)] for x in arguments))
+        if not all(
+            agree(np.asarray(x), np.asarray(y)) for x, y in zip(actual, expected, strict=True)
+        ):
+            return False
+        for x in arguments:
+            assert arrays[id(x)].is_deleted() or np.array_equal(arrays[id(x)], x)
+    return True
+
+
+def check(seed, large):
+    if not is_right(seed, large):
+        omitted = shrink(lambda omitted: not is_right(seed, large, omitted))
+        with wengert.enable_x64(seed % 5 == 0):
+            program, arguments = hostile_program(seed, large, omitted)
+            pytest.fail(
+                f"Wrong without steps {omitted}:\n{wengert.make_jaxpr(program)(*arguments)}"
+            )
+
+
+@pytest.mark.parametrize("seed", seeds(40, 2000))
+def test_small_programs(seed):
+    check(seed, large=False)
+
+
+@pytest.mark.parametrize("seed", seeds(6, 400))
+def test_programs_that_are_tiled_and_threaded(seed):
+    check(seed, large=True)
+
+
+@pytest.mark.parametrize("seed", seeds(30, 2000))
+def test_small_programs_compiled_as_large_ones(seed, monkeypatch):
+    lower_thresholds(monkeypatch)
+    check(2 * seed + 101, large=False)  # odd seeds keep this code out of the cache
+
+
+def test_shrinking_keeps_only_the_steps_that_matter():
+    assert shrink(lambda omitted: not omitted & {1, 4}) == {0, 2, 3, 5, 6}
