@@ -32,6 +32,9 @@ _KINDS = {
 # A recipe without loops runs on NumPy, until it is large enough to repay its compilation.
 straight = fused_when_large(1 << 16, lambda key, shape, *_: math.prod(shape))
 
+# One that doesn't round may also be compiled when it is called often: no sample changes.
+exact = fused_when_large(1 << 16, lambda key, shape, *_: math.prod(shape), exact=True)
+
 
 def looping(recipe: Recipe) -> Recipe:
     """A recipe with loops is always compiled, so that eager calls don't trace it again."""

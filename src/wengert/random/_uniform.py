@@ -16,10 +16,10 @@ from wengert._impl.ops.scalars import scalar
 from wengert.numpy._placement import place
 from wengert.numpy._promotion import NDArray, ensure_array, ensure_arrays
 from wengert.random._keys import check_key, check_shape, random_bits, subkeys
-from wengert.random._sampling import check_dtype, result_shape, sample, straight, with_rank
+from wengert.random._sampling import check_dtype, exact, result_shape, sample, straight, with_rank
 
 
-@straight
+@exact
 def _bits(key: NDArray, shape: Shape, dtype: Any) -> NDArray:
     return convert(random_bits(key, 8 * dtype.itemsize, shape), dtype)
 
@@ -30,6 +30,7 @@ def bits(key: Any, shape: Any = (), dtype: Any = None, *, out_sharding: Any = No
     return place(_bits(key, check_shape("bits", shape), dtype), None, out_sharding)
 
 
+@exact
 def draw_unit(key: NDArray, shape: Shape, dtype: Any) -> NDArray:
     """Uniform floats in [0, 1): random bits fill the mantissa of a number in [1, 2)."""
     info, unsigned = dtypes.finfo(dtype), np.dtype(f"u{dtype.itemsize}")
@@ -73,7 +74,7 @@ def uniform(
     return sample(draw_uniform, key, shape, dtype, out_sharding, *bounds)
 
 
-@straight
+@exact
 def _integers(key: NDArray, shape: Shape, dtype: Any, low: Any, span: Any, weight: Any) -> NDArray:
     """`low + (upper * weight + lower) % span`, for two draws. A weight of None stands for zero."""
     width = 8 * span.dtype.itemsize

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ from wengert._impl.core.trace import (
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _CACHE_LIMIT = 4096
+_OFTEN = 256  # small calls on NumPy that cost about as much as compiling one kernel
 
 # NumPy keeps its error state in a context variable. Running a rule in a copy of this context
 # silences it for a tenth of what `np.errstate` costs.
@@ -196,12 +198,13 @@ def may_compile() -> bool:
 
 
 def fused_when_large(
-    threshold: int, size: Callable[..., int] | None = None
+    threshold: int, size: Callable[..., int] | None = None, exact: bool = False
 ) -> Callable[[_Function], _Function]:
     """Make a pure function of several primitives run as one kernel when it is eager and large.
 
     Its Array arguments are traced, all others must be hashable, and it returns one Array. It is
     large from `threshold` elements: those of `size(*args)`, or else of its largest Array argument.
+    An `exact` function has the same bits either way, so it also moves to a kernel when called often.
     """
 
     def decorate(function: Any) -> Any:
@@ -213,7 +216,11 @@ def fused_when_large(
 
             return stage_closed(apply, [aval for traced, aval, _ in layout if traced])
 
-        _fused_caches.append(staged)
+        @functools.lru_cache(maxsize=256)
+        def calls(layout: tuple[Any, ...]) -> Iterator[int]:
+            return itertools.count()
+
+        _fused_caches.extend([staged, calls])
 
         @functools.wraps(function)
         def dispatch(*args: Any) -> Any:
@@ -221,11 +228,15 @@ def fused_when_large(
                 return function(*args)
             arrays = [x for x in args if isinstance(x, Array)]
             count = size(*args) if size else max([x.aval.size for x in arrays], default=0)
-            if count < threshold or not may_compile() or any(isinstance(x, Tracer) for x in arrays):
+            if count < threshold and not exact:
+                return function(*args)
+            if not may_compile() or any(isinstance(x, Tracer) for x in arrays):
                 return function(*args)
             layout: Any = tuple(
                 (True, x.aval, None) if isinstance(x, Array) else (False, x, type(x)) for x in args
             )
+            if count < threshold and next(calls(layout)) < _OFTEN:
+                return function(*args)
             return hooks.run_compiled(staged(layout, config.trace_context()), arrays)[0]
 
         return dispatch

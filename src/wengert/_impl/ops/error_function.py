@@ -5,12 +5,14 @@ Importing SciPy takes as long as a million calls of `math.erf`, so small arrays 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 _SCIPY_SIZE = 2**15
+_DEGREE = 20
 
 
 def _erf_inv(y: float) -> float:
@@ -45,4 +47,28 @@ def _vectorised(function: Callable[[float], float], scipy_name: str) -> Callable
 
 erf = _vectorised(math.erf, "erf")
 erfc = _vectorised(math.erfc, "erfc")
-erf_inv = _vectorised(_erf_inv, "erfinv")
+_wide_erf_inv = _vectorised(_erf_inv, "erfinv")
+
+
+@functools.cache
+def _narrow_series() -> list[float]:
+    """`erf_inv(y) / y` as a polynomial in `sqrt(4 - log(1 - y**2)) - 3.25`, highest power first.
+
+    It interpolates at Chebyshev points that span all of float32, and is good to 2e-10.
+    """
+    nodes = 1.25 * np.cos(np.pi * (np.arange(_DEGREE + 1) + 0.5) / (_DEGREE + 1))
+    ys = np.sqrt(-np.expm1(4 - (nodes + 3.25) ** 2))
+    return np.linalg.solve(np.vander(nodes), [_erf_inv(y) / y for y in ys.tolist()]).tolist()
+
+
+def erf_inv(y: np.ndarray) -> np.ndarray:
+    if y.dtype == np.float64:
+        return _wide_erf_inv(y)
+    y = y.astype(np.float64)
+    t = np.sqrt(4 - np.log1p(-y * y)) - 3.25
+    first, second, *rest = _narrow_series()
+    total = first * t + second
+    for coefficient in rest:
+        total *= t
+        total += coefficient
+    return np.where(t == np.inf, t, total) * y

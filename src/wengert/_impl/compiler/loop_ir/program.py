@@ -241,7 +241,8 @@ class Matmul(RowStep):
         self.work = math.prod(self.batch) * self.m * max(self.n, 16) * self.k
 
     def _access(self, x: Matrices, shape: tuple[int, int], has_rows: bool) -> Access:
-        step, *strides = [*x.batch_strides, *x.strides]
+        all_strides: list[int] = [*x.batch_strides, *x.strides]
+        step, strides = all_strides[0], all_strides[1:]
         sizes = [*self.batch, *shape][1:]
         last = x.offset + sum(stride * (size - 1) for stride, size in zip(strides, sizes))
         return Access(

@@ -205,8 +205,11 @@ def log_beta(a: Any, b: Any) -> Any:
     """`log |B(a, b)|`. Selecting both arguments by one test keeps derivatives right at `a == b`."""
     ordered = a < b
     small, large = where(ordered, a, b), where(ordered, b, a)
+    # A pole of gamma(small) that one of gamma(a + b) cancels: |B(a, b)| = B(1 - a - b, b).
+    cancelled = is_pole(small) & is_pole(a + b) & (large > 0)
+    small = where(cancelled, 1 - (a + b), small)
     value = lgamma(small) - lgamma_difference(large, small)
-    return where((small == 0) & (large >= 0), math.inf, value)
+    return where(is_pole(small) | is_pole(large), math.inf, value)
 
 
 @special(wide=True)
