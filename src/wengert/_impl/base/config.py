@@ -142,6 +142,13 @@ enable_compilation_cache = _plain(
     "enable_compilation_cache", True, bool, "Allow compiled code to be kept on disk."
 )
 compilation_cache_dir = _plain("compilation_cache_dir", None, str, "Where compiled code is kept.")
+check_bounds = Flag(
+    "wengert_check_bounds",
+    False,
+    bool,
+    "Compiled code checks each load and store against its buffer, at a great cost.",
+    traced=True,
+)
 num_threads = Flag(
     "wengert_num_threads",
     None,

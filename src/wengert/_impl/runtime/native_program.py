@@ -11,6 +11,7 @@ import numpy as np
 from wengert._impl.base import config
 from wengert._impl.base.dtypes import storage_dtype
 from wengert._impl.base.source import Source
+from wengert._impl.compiler.llvm.bounds import OUT_OF_BOUNDS_STATUS
 from wengert._impl.compiler.llvm.tape import TAPE_FULL_STATUS
 from wengert._impl.compiler.routines.host import HostImport, raise_pending_error
 from wengert._impl.core.array import ConcreteArray
@@ -38,6 +39,11 @@ def _raise_for(status: int) -> None:
             "The gradient of a while loop keeps its carry at every step, and those no longer fit "
             "in memory. Check that the loop ends, or do more work in each step."
         )
+    if status == OUT_OF_BOUNDS_STATUS:
+        raise RuntimeError(
+            "Compiled code reached outside a buffer. That is a fault in Wengert's compiler, and "
+            "not in your program: please report it."
+        )
     raise_pending_error()
 
 
@@ -47,7 +53,8 @@ class NativeProgram:
     def __init__(self, jaxpr: Jaxpr, reused: dict[int, int], timed: bool = False) -> None:
         self._jaxpr, self._reused, self._is_timed = jaxpr, reused, timed
         self._timed_steps: list[tuple[str, Source]] = []
-        found = None if timed or config.enable_checks.value else fingerprint(jaxpr)
+        is_debugged = timed or config.enable_checks.value or config.check_bounds.value
+        found = None if is_debugged else fingerprint(jaxpr)
         key = found and f"{found.digest} {reused} {config.enable_x64.value}"
         large = found.constants if found else []
         code = (key and program_cache.find(key)) or self._build(key, large)

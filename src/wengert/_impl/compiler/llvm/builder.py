@@ -289,6 +289,10 @@ class Function:
         lanes = max(count.type.lanes, pointer.type.lanes)
         return self.emit(PTR.vector(lanes), f"getelementptr {step}, {pointer}, {count}")
 
+    def within(self, pointer: Value, size: int) -> Value:
+        """`pointer`, through which only `size` bytes are reached. `bounds.py` can check that."""
+        return pointer
+
     def allocate(self, size: int) -> Value:
         """`size` bytes of stack, aligned to a cache line, that last until the function returns."""
         name = f"%s{len(self._allocations)}"

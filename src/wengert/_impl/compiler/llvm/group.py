@@ -107,7 +107,8 @@ def define_task(module: Module, group: Group, buffers: Sequence[Buffer], in_loop
     function = module.function(None, PTR, I64)
     table, tile = function.arguments
     addresses = {
-        x: function.load(PTR, function.offset(table, i, PTR)) for i, x in enumerate(buffers)
+        x: function.within(function.load(PTR, function.offset(table, i, PTR)), x.nbytes)
+        for i, x in enumerate(buffers)
     }
     emit_tile(
         function,

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
+from wengert._impl.base import config
 from wengert._impl.compiler.foreign import emit_foreign_call
+from wengert._impl.compiler.llvm.bounds import CheckedModule, final_status
 from wengert._impl.compiler.llvm.builder import Function, Module, Value, Variable
 from wengert._impl.compiler.llvm.elementwise import register_type
 from wengert._impl.compiler.llvm.group import define_task, emit_tile
@@ -65,8 +67,8 @@ class _FunctionEmitter:
     def pointer(self, buffer: Buffer) -> Value:
         home = buffer.home
         if home in self._outside:
-            return self._outside[home]()
-        return self._arena + self._plan.offsets[home]
+            return self._function.within(self._outside[home](), home.nbytes)
+        return self._function.within(self._arena + self._plan.offsets[home], home.nbytes)
 
     def _read(self, buffer: Buffer) -> Elements:
         if buffer not in self._held:
@@ -358,12 +360,13 @@ def _record_time(function: Function, address: Value) -> None:
 
 
 def emit_program(program: ir.Program, plan: MemoryPlan, timed: bool = False) -> Emitted:
-    module = Module()
+    module = CheckedModule() if config.check_bounds.value else Module()
     function = module.function(I32, PTR)
     constants = [x for x in plan.addressed if x.kind == "constant"]
     buffers = [*program.inputs, *constants, *program.outputs]
     table = function.arguments[0]
     arena = function.load(PTR, function.offset(table, len(buffers) + timed, PTR))
+    arena = function.within(arena, plan.arena_bytes)
     emitter = _FunctionEmitter(function, plan, arena, _slots(function, buffers), function.return_)
     watched: list[Step] = []
     for step in program.body.steps:
@@ -377,6 +380,6 @@ def emit_program(program: ir.Program, plan: MemoryPlan, timed: bool = False) -> 
             watched.append(step)
         else:
             emitter.step(step)
-    function.return_(function.constant(0, I32))
+    function.return_(final_status(function))
     module.define(function, ENTRY)
     return Emitted(module, constants, watched)
