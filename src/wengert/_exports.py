@@ -42,7 +42,7 @@ EXPORTS = {
     "_impl.api.vmap": "vmap",
     "_impl.api.xla_computation": "xla_computation",
     "_impl.base.config": """
-        check_tracer_leaks debug_infs debug_nans default_device default_matmul_precision
+        check_tracer_leaks checked debug_infs debug_nans default_device default_matmul_precision
         default_prng_impl disable_jit enable_checks enable_custom_prng
         enable_custom_vjp_by_custom_transpose enable_x64 explain_cache_misses
         jax2tf_associative_scan_reductions log_compiles numpy_dtype_promotion numpy_rank_promotion

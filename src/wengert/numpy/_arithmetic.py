@@ -12,6 +12,7 @@ from wengert._impl.core.array import Array, ArrayLike
 from wengert._impl.core.eager import fused_when_large
 from wengert._impl.ops import elementwise as ops
 from wengert._impl.ops import transcendental
+from wengert._impl.ops.checks import check_divisor, for_caller, wants_checks
 from wengert.numpy._elementwise import binary, refuse_kinds
 from wengert.numpy._promotion import (
     NDArray,
@@ -124,15 +125,18 @@ def clip(
     return x
 
 
-def _real_operands(name: str, x: ArrayLike, y: ArrayLike) -> list[NDArray]:
+def _division_operands(name: str, x: ArrayLike, y: ArrayLike) -> list[NDArray]:
     x, y = promote_args_numeric(name, x, y)
     refuse_kinds(name, "ck", x, y)
+    if y.aval.kind != "f" and wants_checks():
+        check_divisor(x, y)
     return [x, y]
 
 
+@for_caller
 def fmod(x1: ArrayLike, x2: ArrayLike, /) -> NDArray:
     """The remainder with the sign of `x1`. For integers, it is 0 where `x2` is."""
-    x1, x2 = _real_operands("fmod", x1, x2)
+    x1, x2 = _division_operands("fmod", x1, x2)
     return ops.rem_p.bind(x1, x2 if x2.aval.kind == "f" else pick(x2 == 0, 1, x2))
 
 
@@ -147,9 +151,10 @@ def _remainder(x: Any, y: Any) -> NDArray:
     return rest if x.aval.kind == "u" else pick(_on_wrong_side(rest, y), rest + y, rest)
 
 
+@for_caller
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> NDArray:
     """The remainder with the sign of `x2`, as Python's `%` gives it."""
-    return _remainder(*_real_operands("remainder", x1, x2))
+    return _remainder(*_division_operands("remainder", x1, x2))
 
 
 @fused_when_large(FUSION_SIZE)
@@ -165,14 +170,16 @@ def _floor_divide(x: Any, y: Any) -> NDArray:
     return ops.round_p.bind(pick(_on_wrong_side(rest, y), quotient - 1, quotient), to_even=False)
 
 
+@for_caller
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> NDArray:
     """Divide and round down, as Python's `//` does."""
-    return _floor_divide(*_real_operands("floor_divide", x1, x2))
+    return _floor_divide(*_division_operands("floor_divide", x1, x2))
 
 
+@for_caller
 def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[NDArray, NDArray]:
     """`floor_divide` and `remainder` together."""
-    x1, x2 = _real_operands("divmod", x1, x2)
+    x1, x2 = _division_operands("divmod", x1, x2)
     return _floor_divide(x1, x2), _remainder(x1, x2)
 
 

@@ -13,6 +13,7 @@ from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import Array, as_array
 from wengert._impl.core.avals import Shape
 from wengert._impl.core.trace import concrete_value
+from wengert._impl.ops.checks import check_index
 from wengert._impl.ops.index import as_index, wrap_negative
 from wengert.numpy._conversion import asarray
 from wengert.numpy._promotion import broadcast_shape
@@ -106,8 +107,8 @@ def _mask_positions(mask: np.ndarray, sizes: Shape, axis: int) -> list[Any]:
     return [as_array(positions) for positions in np.nonzero(mask)]
 
 
-def parse_index(index: Any, sizes: Shape, wrap: bool = True) -> Selection:
-    """What `index` selects from an array of shape `sizes`."""
+def parse_index(index: Any, sizes: Shape, wrap: bool = True, checked: bool = False) -> Selection:
+    """What `index` selects from an array of shape `sizes`. If `checked`, it must be in bounds."""
     if not isinstance(index, tuple):
         if isinstance(index, Sequence) and not isinstance(index, str):
             raise TypeError(
@@ -133,6 +134,7 @@ def parse_index(index: Any, sizes: Shape, wrap: bool = True) -> Selection:
     shape: list[int] = []
     array_shapes: list[Shape] = []
     advanced: list[int] = []
+    given: dict[int, Any] = {}  # the positions as they were written, by axis
     place = position = 0
     for number, item in enumerate(items if ellipses else [*items, Ellipsis]):
         axis = len(entries)
@@ -152,8 +154,10 @@ def parse_index(index: Any, sizes: Shape, wrap: bool = True) -> Selection:
                 entries += _mask_positions(item, sizes, axis) if item.ndim else []
                 array_shapes.append((int(np.count_nonzero(item)),))
             elif type(item) is int:
+                given[axis] = item
                 entries.append(item + sizes[axis] if wrap and item < 0 else item)
             else:
+                given[axis] = item
                 entries.append(wrap_negative(item, sizes[axis]) if wrap else as_index(item))
                 array_shapes.append(item.shape)
     # The axes of index arrays take the arrays' place if those stand together, and else go first.
@@ -166,4 +170,7 @@ def parse_index(index: Any, sizes: Shape, wrap: bool = True) -> Selection:
                 raise IndexError(
                     at_user_line(f"index is out of bounds for axis {axis} with size 0")
                 )
+    if checked and 0 not in common:
+        for axis, item in given.items():
+            check_index(item, sizes, axis, wrap)
     return Selection(entries, common, place, (*shape[:position], *common, *shape[position:]))

@@ -18,7 +18,8 @@ from wengert._impl.core.avals import shaped
 from wengert._impl.core.eager import EAGER, is_plainly_eager, silently
 from wengert._impl.core.trace import state
 from wengert._impl.ops import elementwise as ew
-from wengert._impl.ops.gather_scatter import GatherScatterMode, Mode, fill_scalar
+from wengert._impl.ops.checks import for_caller, wants_checks
+from wengert._impl.ops.gather_scatter import GatherScatterMode, Mode, fill_scalar, is_checked
 from wengert._impl.ops.index import filled, zero_of
 from wengert._impl.ops.scalars import scalar_like
 from wengert.numpy._conversion import asarray
@@ -56,12 +57,12 @@ def getitem(x: Any, index: Any) -> NDArray:
         result = _index_on_numpy(x, index)
         if result is not None:
             return result
-    return read(x, index)
+    return read(x, index, checked=wants_checks())
 
 
-def read(x: Any, index: Any, fill: Any = None, wrap: bool = True) -> NDArray:
+def read(x: Any, index: Any, fill: Any = None, wrap: bool = True, checked: bool = False) -> NDArray:
     """The selected elements, with `fill`, if there is one, for positions out of bounds."""
-    selection = parse_index(index, x.shape, wrap)
+    selection = parse_index(index, x.shape, wrap, checked)
     if 0 in selection.shape:
         return filled(selection.shape, zero_of(x))
     return region_of(selection, x.shape, fill is not None).read(x, fill)
@@ -121,7 +122,7 @@ def update(
     if mode is None and wrap and op in _COMBINERS and is_plainly_eager(x):
         if (result := _update_on_numpy(x, index, values, op)) is not None:
             return result
-    selection, drop = parse_index(index, x.shape, wrap), _drops(mode)
+    selection, drop = parse_index(index, x.shape, wrap, is_checked(mode)), _drops(mode)
     if not isinstance(values, ARRAY_LIKE):
         values = asarray(values)
     dtype = _working_dtype(x, values)
@@ -138,6 +139,7 @@ def update(
 
 
 def _update_method(name: str, op: str, statement: str) -> Callable[..., NDArray]:
+    @for_caller
     def method(
         self: IndexedArray,
         values: Any,
@@ -189,7 +191,7 @@ class IndexedArray:
     ) -> NDArray:
         """`x[index]`. With mode "fill" or "drop", positions out of bounds give `fill_value`."""
         fill = fill_for(mode or "clip", fill_value, self.array)
-        return read(self.array, self.index, fill, wrap_negative_indices)
+        return read(self.array, self.index, fill, wrap_negative_indices, is_checked(mode))
 
     set = _update_method("set", "set", "x[index] = values")
     add = _update_method("add", "add", "x[index] += values")
@@ -211,10 +213,10 @@ class IndexedArray:
     ) -> NDArray:
         """The array as it would be after `func.at(x, index)`, for a function of one scalar."""
         x = self.array
-        selection, drop = parse_index(self.index, x.shape, wrap_negative_indices), _drops(mode)
+        selection = parse_index(self.index, x.shape, wrap_negative_indices, is_checked(mode))
         if 0 in selection.shape:
             return x
-        region = region_of(selection, x.shape, drop)
+        region = region_of(selection, x.shape, _drops(mode))
         return apply_at(x, func, region.read, region.write, unique_indices or type(region) is Box)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import Array, ConcreteArray, from_numpy
+from wengert._impl.ops.checks import for_caller
 from wengert.numpy import _arithmetic as arithmetic
 from wengert.numpy import _conversion as conversion
 from wengert.numpy import _floating as floating
@@ -43,6 +44,7 @@ def _decline(symbol: str, left: Any, right: Any, other: Any) -> Any:
 
 
 def _operator(symbol: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    @for_caller
     def method(self: Array, other: Any) -> Any:
         if isinstance(other, ARRAY_LIKE) or hasattr(other, "__jax_array__"):
             return function(self, other)
@@ -52,6 +54,7 @@ def _operator(symbol: str, function: Callable[[Any, Any], Any]) -> Callable[[Any
 
 
 def _reflected(symbol: str, function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    @for_caller
     def method(self: Array, other: Any) -> Any:
         if isinstance(other, ARRAY_LIKE) or hasattr(other, "__jax_array__"):
             return function(other, self)

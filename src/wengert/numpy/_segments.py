@@ -9,6 +9,7 @@ import numpy as np
 
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.trace import concrete_or_error
+from wengert._impl.ops.checks import for_caller
 from wengert._impl.ops.gather_scatter import Mode
 from wengert._impl.ops.index import axis_iota, filled
 from wengert._impl.ops.reduce import identity_of
@@ -21,6 +22,7 @@ from wengert.numpy._promotion import NDArray, ensure_arrays
 def _segment_reduction(reduction: str, op: str, noun: str) -> Callable[..., NDArray]:
     name = f"segment_{reduction}"
 
+    @for_caller
     def function(
         data: ArrayLike,
         segment_ids: ArrayLike,

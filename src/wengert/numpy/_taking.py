@@ -9,7 +9,8 @@ from numpy.exceptions import AxisError
 
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.trace import concrete_or_error, concrete_value
-from wengert._impl.ops.gather_scatter import Mode
+from wengert._impl.ops.checks import for_caller
+from wengert._impl.ops.gather_scatter import Mode, is_checked
 from wengert._impl.ops.index import (
     as_index,
     axis_iota,
@@ -79,7 +80,8 @@ def take(
     if mode in ("clip", "wrap"):
         indices = as_index(indices) % a.shape[axis] if mode == "wrap" else indices
         return read(a, _on_axis(axis, indices), wrap=False)
-    return read(a, _on_axis(axis, indices), fill_for("fill", fill_value, a))
+    checked = fill_value is None and is_checked(mode)
+    return read(a, _on_axis(axis, indices), fill_for("fill", fill_value, a), checked=checked)
 
 
 def _rows_index(name: str, arr: Any, indices: Any, axis: int | None) -> tuple[Any, tuple[Any, ...]]:
@@ -112,9 +114,11 @@ def take_along_axis(
     Out of bounds, the default mode gives `fill_value`.
     """
     arr, index = _rows_index("take_along_axis", arr, indices, axis)
-    return read(arr, index, fill_for(mode, fill_value, arr), wrap_negative_indices is not False)
+    wrap, checked = wrap_negative_indices is not False, fill_value is None and is_checked(mode)
+    return read(arr, index, fill_for(mode, fill_value, arr), wrap, checked)
 
 
+@for_caller
 def put_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,
@@ -131,6 +135,7 @@ def put_along_axis(
     return update(rows, index, values, "set", mode).reshape(arr.shape)
 
 
+@for_caller
 def put(
     a: ArrayLike, ind: ArrayLike, v: ArrayLike, mode: str | None = None, *, inplace: bool = True
 ) -> NDArray:

@@ -53,6 +53,13 @@ disable_jit = _DisableFlag(
 )
 debug_nans = _traced("debug_nans", False, bool, "Raise an error when an operation makes a NaN.")
 debug_infs = _traced("debug_infs", False, bool, "Raise an error when an operation makes an inf.")
+checked = Flag(
+    "wengert_checked",
+    False,
+    bool,
+    "Raise an error for an index out of bounds, or an integer division by zero.",
+    traced=True,
+)
 check_tracer_leaks = _traced(
     "check_tracer_leaks", False, bool, "Raise an error when a tracer outlives its transformation."
 )

@@ -13,7 +13,8 @@ from wengert._impl.base import config
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-excluded_paths: list[str] = [os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep]
+PACKAGE_PATH = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+excluded_paths: list[str] = [PACKAGE_PATH]
 _is_ours: dict[str, bool] = {}
 
 

@@ -9,6 +9,7 @@ from wengert._impl.base.lists import either, merge, split_list, where, where_not
 from wengert._impl.control.bodies import higher_order
 from wengert._impl.control.call import spread_cotangents
 from wengert._impl.control.each import can_defer, defer
+from wengert._impl.control.guarding import guarded, has_checks
 from wengert._impl.core import hooks
 from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import ShapedArray
@@ -139,9 +140,12 @@ def _run_all_branches(axis: BatchAxis, args: Any, axes: Any, branches: Branches)
     index, options = place_batch(args[0], axes[0], axis.size), []
     for number, branch in enumerate(branches):
         operands, positions = list(args[1:]), list(axes[1:])
+        if not axis.masked or has_checks(branch):
+            taken = eq(index, as_array(index.dtype.type(number)))
+        if has_checks(branch):
+            branch, operands, positions = guarded(branch), [taken, *operands], [0, *positions]
         if not axis.masked:
             # Derivatives are still to come: none may flow through a branch that is not taken.
-            taken = eq(index, as_array(index.dtype.type(number)))
             for i, x in enumerate(operands):
                 if x.aval.kind in "fc":
                     x, positions[i] = place_batch(x, positions[i], axis.size), 0

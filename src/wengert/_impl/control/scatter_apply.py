@@ -9,6 +9,7 @@ from wengert._impl.control.loops import fori_loop
 from wengert._impl.core.array import as_array, from_numpy
 from wengert._impl.ops import compare
 from wengert._impl.ops import shape as shapes
+from wengert._impl.ops.checks import for_caller
 from wengert._impl.ops.convert import convert_like
 from wengert._impl.ops.gather_scatter import Mode, ScatterDimensionNumbers, locate_updates
 from wengert._impl.ops.index import INT32, filled, where
@@ -45,6 +46,7 @@ def apply_at(
     return write(x, fori_loop(from_numpy(0, INT32), most, step, values), "set")
 
 
+@for_caller
 def scatter_apply(
     operand: Any,
     scatter_indices: Any,

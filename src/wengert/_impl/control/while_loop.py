@@ -9,6 +9,7 @@ from wengert._impl.base.lists import either, merge, split_list, where, where_not
 from wengert._impl.control.bodies import compile_or, fixed_point, higher_order
 from wengert._impl.control.cond import select_by_element
 from wengert._impl.control.each import can_defer, defer
+from wengert._impl.control.guarding import guarded
 from wengert._impl.control.retrace import transpose_while
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray
@@ -107,6 +108,8 @@ def _batch(axis: BatchAxis, args: Any, axes: Any, **params: Any) -> Any:
         return defer(while_p, axis, args, axes, **params)
     batched = [flag or diverges for flag in batched]
     cond, _ = batch_jaxpr(cond, axis, const_axes + leading_axes(batched))
+    if diverges:  # the body is also told which elements are still running
+        body, const_axes = guarded(body), [0, *const_axes]
     body, _ = batch_jaxpr(body, axis, const_axes + leading_axes(batched), batched)
     carry = [
         place_batch(x, position, axis.size) if flag else x
@@ -124,10 +127,10 @@ def _run_until_all_end(
 
     def step(*args: Any) -> list[Any]:
         fixed, old, (running,) = split_list(args, [len(consts), len(carry)])
-        new = [select_by_element(running, *pair) for pair in zip(old, body(*fixed, *old))]
+        new = [select_by_element(running, *pair) for pair in zip(old, body(running, *fixed, *old))]
         return new + cond(*fixed, *new)
 
-    avals = [*body.in_avals, active.aval]
+    avals = [*body.in_avals[1:], active.aval]
     any_active = stage_closed(lambda *args: [reduce_or_p.bind(args[-1], axes=(0,))], avals)
     return _bind(consts, [*carry, active], any_active, stage_closed(step, avals))[:-1]
 

@@ -25,9 +25,20 @@ class NamedAxisUse(Effect):
         return hash(self.name)
 
 
+class CheckEffect(Effect):
+    """Marks a check of the checked mode. It is never dropped, but may be run again."""
+
+
+CHECK_EFFECT = CheckEffect()
 Effects = frozenset[Effect]
 NO_EFFECTS: Effects = frozenset()
 
 
 def has_side_effect(effects: Effects) -> bool:
-    return bool(effects) and not all(isinstance(effect, NamedAxisUse) for effect in effects)
+    """Whether it shows how often an equation runs."""
+    return bool(effects) and not all(isinstance(x, NamedAxisUse | CheckEffect) for x in effects)
+
+
+def must_run(effects: Effects) -> bool:
+    """Whether an equation has to run where it stands, even if nothing uses its results."""
+    return bool(effects) and not all(isinstance(x, NamedAxisUse) for x in effects)

@@ -12,6 +12,7 @@ from wengert._impl.core.array import Array, as_array
 from wengert._impl.core.avals import Shape, ShapedArray, canonicalize_shape, shaped
 from wengert._impl.core.primitive import builtin
 from wengert._impl.ops import shape as shapes
+from wengert._impl.ops.checks import check_index, for_caller, wants_checks
 from wengert._impl.ops.convert import convert
 from wengert._impl.ops.families import canonicalize_axis
 from wengert._impl.ops.index import (
@@ -154,7 +155,7 @@ dynamic_update_slice_p = builtin(
 )
 
 
-def _corner(x: Any, starts: Any, allow_negative: bool | Sequence[bool]) -> list[Any]:
+def _corner(x: Any, starts: Any, sizes: Shape, allow_negative: bool | Sequence[bool]) -> list[Any]:
     if len(starts) != x.ndim:
         raise ValueError(
             "Length of slice indices must match number of operand dimensions "
@@ -167,12 +168,18 @@ def _corner(x: Any, starts: Any, allow_negative: bool | Sequence[bool]) -> list[
     allowed = allow_negative if isinstance(allow_negative, Sequence) else [allow_negative] * x.ndim
     if len(allowed) != x.ndim:
         raise ValueError(f"allow_negative_indices needs {x.ndim} entries, got {len(allowed)}.")
-    return [
+    corner = [
         wrap_negative(start, size) if wraps else as_index(start)
         for start, size, wraps in zip(starts, x.shape, allowed)
     ]
+    if wants_checks():
+        _check_box("A dynamic slice", x.aval, [start.aval for start in corner], sizes)
+        for axis, (start, size, wraps) in enumerate(zip(starts, sizes, allowed)):
+            check_index(start, x.shape, axis, wraps, size, "Clip it with `jnp.clip`")
+    return corner
 
 
+@for_caller
 def dynamic_slice(
     operand: Any,
     start_indices: Any,
@@ -181,11 +188,12 @@ def dynamic_slice(
     allow_negative_indices: bool | Sequence[bool] = True,
 ) -> Any:
     """The box of `slice_sizes` at `start_indices`, which is moved to lie inside the operand."""
-    operand = as_array(operand)
-    starts = _corner(operand, start_indices, allow_negative_indices)
-    return dynamic_slice_p.bind(operand, *starts, slice_sizes=canonicalize_shape(slice_sizes))
+    operand, sizes = as_array(operand), canonicalize_shape(slice_sizes)
+    starts = _corner(operand, start_indices, sizes, allow_negative_indices)
+    return dynamic_slice_p.bind(operand, *starts, slice_sizes=sizes)
 
 
+@for_caller
 def dynamic_update_slice(
     operand: Any,
     update: Any,
@@ -194,12 +202,12 @@ def dynamic_update_slice(
     allow_negative_indices: bool | Sequence[bool] = True,
 ) -> Any:
     """The operand with `update` written at `start_indices`, moved so that all of it fits."""
-    operand = as_array(operand)
-    starts = _corner(operand, start_indices, allow_negative_indices)
-    update = as_array(update)
+    operand, update = as_array(operand), as_array(update)
+    starts = _corner(operand, start_indices, update.shape, allow_negative_indices)
     return dynamic_update_slice_p.bind(operand, convert(update, update.dtype), *starts)
 
 
+@for_caller
 def dynamic_slice_in_dim(
     operand: Any,
     start_index: Any,
@@ -216,6 +224,7 @@ def dynamic_slice_in_dim(
     return dynamic_slice(operand, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 
+@for_caller
 def dynamic_index_in_dim(
     operand: Any,
     index: Any,
@@ -231,6 +240,7 @@ def dynamic_index_in_dim(
     return result if keepdims else shapes.squeeze(result, (operator.index(axis),))
 
 
+@for_caller
 def dynamic_update_slice_in_dim(
     operand: Any, update: Any, start_index: Any, axis: int, *, allow_negative_indices: bool = True
 ) -> Any:
@@ -242,6 +252,7 @@ def dynamic_update_slice_in_dim(
     )
 
 
+@for_caller
 def dynamic_update_index_in_dim(
     operand: Any, update: Any, index: Any, axis: int, *, allow_negative_indices: bool = True
 ) -> Any:

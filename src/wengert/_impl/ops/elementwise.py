@@ -18,6 +18,7 @@ from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core import hooks
 from wengert._impl.core.array import Array
+from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.trace import state
 from wengert._impl.ops.barrier import stop_gradient, stop_gradient_p  # noqa: F401
 from wengert._impl.ops.bitwise import (  # noqa: F401
@@ -44,6 +45,7 @@ from wengert._impl.ops.bitwise import (  # noqa: F401
     xor_p,
 )
 from wengert._impl.ops.broadcasting import full_like
+from wengert._impl.ops.checks import check_divisor, for_caller, wants_checks
 from wengert._impl.ops.compare import (  # noqa: F401
     eq,
     eq_p,
@@ -166,12 +168,27 @@ rem_p = elementwise(
 neg: Function = unary(neg_p, "Elementwise `-x`.")
 add: Function = binary(add_p, "Elementwise `x + y`.")
 sub: Function = binary(sub_p, "Elementwise `x - y`.")
-div: Function = binary(
-    div_p, "Elementwise `x / y`. Integers round toward zero, and `x / 0` has all bits set."
-)
-rem: Function = binary(
-    rem_p, "The remainder of `div`, with the sign of `x`. For integers, `rem(x, 0)` is `x`."
-)
+
+
+def _divide(primitive: Primitive, x: Any, y: Any) -> Any:
+    if not (isinstance(x, Array) and isinstance(y, Array)):
+        x, y = to_array(x), to_array(y)
+    result = state.trace.process_primitive(primitive, (x, y), {})
+    if y.aval.kind != "f" and wants_checks():
+        check_divisor(x, y)
+    return result
+
+
+@for_caller
+def div(x: Any, y: Any) -> Any:
+    """Elementwise `x / y`. Integers round toward zero, and `x / 0` has all bits set."""
+    return _divide(div_p, x, y)
+
+
+@for_caller
+def rem(x: Any, y: Any) -> Any:
+    """The remainder of `div`, with the sign of `x`. For integers, `rem(x, 0)` is `x`."""
+    return _divide(rem_p, x, y)
 
 
 def mul(x: Any, y: Any, *, out_dtype: Any = None) -> Any:

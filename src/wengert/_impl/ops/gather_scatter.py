@@ -14,6 +14,7 @@ from wengert._impl.core.array import as_array, from_numpy
 from wengert._impl.core.avals import Shape, canonicalize_shape
 from wengert._impl.ops import elementwise as ew
 from wengert._impl.ops import shape as shapes
+from wengert._impl.ops.checks import check_index, for_caller, wants_checks
 from wengert._impl.ops.convert import convert_like
 from wengert._impl.ops.index import (
     as_index,
@@ -79,6 +80,12 @@ _MODE_NAMES = {
     None: GatherScatterMode.FILL_OR_DROP,
 }
 Mode = str | GatherScatterMode | None
+_UNHANDLED = (None, "promise_in_bounds", GatherScatterMode.PROMISE_IN_BOUNDS)
+
+
+def is_checked(mode: Mode) -> bool:
+    """Whether the checked mode applies to an operation in this mode, which the user has called."""
+    return mode in _UNHANDLED and wants_checks(depth=2)
 
 
 def fill_scalar(fill_value: Any, like: Any) -> Any:
@@ -163,10 +170,12 @@ class Windows:
             )
         return sizes
 
-    def locate(self, sizes: Shape, drop: bool) -> Located:
+    def locate(self, sizes: Shape, drop: bool, checked: bool) -> Located:
         """Index the boxes. Those that stick out are moved inside, or else marked to be dropped."""
         rank, columns = len(self.batch_shape), as_index(self.indices)
         given = [shapes.index_in_dim(columns, i, rank, False) for i in range(len(self.start_axes))]
+        for axis, start in zip(self.start_axes, given) if checked else ():
+            check_index(start, self.shape, axis, False, sizes[axis])
         slack = [self.shape[axis] - sizes[axis] for axis in self.start_axes]
         valid = in_range(given, [room + 1 for room in slack]) if drop and given else None
         starts = {
@@ -251,16 +260,17 @@ def gather(
         return filled(shape, zero_of(operand))
     fills = mode is not None and GatherScatterMode.from_any(mode) is GatherScatterMode.FILL_OR_DROP
     fill = fill_scalar(fill_value, operand) if fills else None
-    return windows.locate(sizes, fills).read(operand, fill)
+    return windows.locate(sizes, fills, is_checked(mode)).read(operand, fill)
 
 
 def locate_updates(x: Any, indices: Any, shape: Shape, numbers: Any, mode: Mode) -> Located:
     windows = Windows(x.shape, indices, numbers)
     clips = GatherScatterMode.from_any(mode) is GatherScatterMode.CLIP
-    return windows.locate(windows.sizes_of_updates(shape), drop=not clips)
+    return windows.locate(windows.sizes_of_updates(shape), not clips, is_checked(mode))
 
 
 def _scatter_function(name: str, op: str, action: str) -> Callable[..., Any]:
+    @for_caller
     def function(
         operand: Any,
         scatter_indices: Any,

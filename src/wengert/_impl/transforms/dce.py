@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from wengert._impl.base.lists import where
-from wengert._impl.core.effects import has_side_effect
+from wengert._impl.core.effects import must_run
 from wengert._impl.core.jaxpr import Jaxpr
 
 
@@ -20,7 +20,7 @@ def prune(jaxpr: Jaxpr, used_outputs: Sequence[bool] | None = None) -> tuple[Jax
         outvars = where(jaxpr.outvars, used)
         live, eqns = set(outvars), []
         for eqn in reversed(jaxpr.eqns):
-            if live.isdisjoint(eqn.outvars) and not has_side_effect(eqn.effects):
+            if live.isdisjoint(eqn.outvars) and not must_run(eqn.effects):
                 continue
             if eqn.primitive.prune is not None:
                 eqn = eqn.primitive.prune(eqn, [var in live for var in eqn.outvars])

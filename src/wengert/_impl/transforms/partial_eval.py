@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from wengert._impl.base.lists import merge, where, where_not
 from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.avals import ShapedArray
-from wengert._impl.core.effects import has_side_effect
+from wengert._impl.core.effects import NO_EFFECTS, Effects, has_side_effect, must_run
 from wengert._impl.core.jaxpr import Atom, Jaxpr
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.staging import StagedTracer, StagingTrace, stage_closed
@@ -91,7 +91,9 @@ class PartialEvalTrace(StagingTrace):
             )
         results = result if primitive.multiple_results else [result]
         avals = [x.aval for x in args]
-        only_once = not primitive.is_repeatable and _has_side_effect(primitive, args, params)
+        only_once = not primitive.is_repeatable and has_side_effect(
+            _effects(primitive, args, params)
+        )
         if only_once or policy(primitive, *avals, **params):
             results = list(map(self.save, results))
         else:
@@ -117,14 +119,14 @@ class HoistingTrace(PartialEvalTrace):
     ) -> Any:
         if primitive.is_transparent_call:
             return params["jaxpr"](*args)
-        if any(map(self.is_unknown, args)) or _has_side_effect(primitive, args, params):
+        if any(map(self.is_unknown, args)) or must_run(_effects(primitive, args, params)):
             return self.stage(primitive, args, params)
         return super().process_primitive(primitive, args, params)
 
 
-def _has_side_effect(primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> bool:
+def _effects(primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Effects:
     rule = primitive.effects_rule
-    return rule is not None and has_side_effect(rule(*[x.aval for x in args], **params))
+    return NO_EFFECTS if rule is None else rule(*[x.aval for x in args], **params)
 
 
 class Partial(NamedTuple):

@@ -14,6 +14,7 @@ from wengert._impl.compiler.primitives import parallel_map_p, register_limit
 from wengert._impl.compiler.simplify.hoisting import hoist
 from wengert._impl.control.cond import cond_p
 from wengert._impl.control.each import can_mask, has_loop, run_in_turn, run_masked
+from wengert._impl.control.failure import lower_check
 from wengert._impl.control.retrace import retrace_p
 from wengert._impl.control.scan import scan_p
 from wengert._impl.control.spmd.tasks import is_light
@@ -212,4 +213,5 @@ CONTROL_FLOW: dict[str | None, Callable[..., list[Any]]] = {
     "cond": _cond,
     "each": _each,
     "tasks": _tasks,
+    "fail_where": lambda trace, args, **params: lower_check(*args, **params),
 }

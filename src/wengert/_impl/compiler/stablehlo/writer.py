@@ -28,7 +28,7 @@ _BY_PARTS = frozenset(
     cosh tanh asin acos atan asinh acosh atanh atan2 pow div convert_element_type reduce_max
     reduce_min cummax cummin iota""".split()
 )
-HOST_CALLS = frozenset("pure_callback io_callback debug_callback foreign_call".split())
+HOST_CALLS = frozenset("pure_callback io_callback debug_callback foreign_call fail_where".split())
 
 
 class Value(Tracer):

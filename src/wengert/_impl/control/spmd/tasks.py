@@ -15,10 +15,10 @@ import numpy as np
 from wengert._impl.base.lists import merge, where
 from wengert._impl.control.bodies import higher_order
 from wengert._impl.control.each import Mapped, run_in_turn, run_masked
-from wengert._impl.control.spmd.failure import raise_if
+from wengert._impl.control.failure import raise_if
 from wengert._impl.control.spmd.variance import resolve
 from wengert._impl.core.avals import unmapped_aval
-from wengert._impl.core.effects import NamedAxisUse, has_side_effect
+from wengert._impl.core.effects import NamedAxisUse, has_side_effect, must_run
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.staging import stage_closed
@@ -69,7 +69,7 @@ def _batch(
     axis: BatchAxis, args: Any, axes: Any, *, jaxpr: Jaxpr, size: int, mapped: Mapped
 ) -> Any:
     batched = [position is not None for position in axes]
-    has_effect = has_side_effect(jaxpr.effects)
+    has_effect = must_run(jaxpr.effects)
     varying = [True] * len(jaxpr.outvars) if has_effect else resolve(jaxpr, None, batched)[1]
     common: list[Any] = []
     separate: list[Any] = []
@@ -110,7 +110,7 @@ def _kind(eqn: Equation) -> str:
     """Effects get a stretch of their own, as all the results of that count as varying."""
     if _named_axes(eqn) or eqn.primitive.name == "spmd":
         return "collective"
-    return "effect" if has_side_effect(eqn.effects) else "pure"
+    return "effect" if must_run(eqn.effects) else "pure"
 
 
 def _agreed(choice: Any, names: Sequence[Hashable]) -> Any:
