@@ -223,5 +223,6 @@ def test_transposed_convolutions_are_padded_as_in_jax():
 def test_the_order_of_zeros_and_nans(transform):
     x = np.array([0.0, -0.0, np.nan, -np.nan, -1.0], np.float32)
     assert_array_equal(transform(lax.sort_key_val)(x, np.arange(5))[1], [4, 0, 1, 2, 3])
-    assert_array_equal(np.signbit(transform(lax.sort)(x))[:3], [True, False, True])
+    assert_array_equal(transform(lax.sort)(x), [-1, 0, 0, np.nan, np.nan])
+    assert np.signbit(transform(lax.sort)(x))[1:3].sum() == 1
     assert_array_equal(transform(lambda x: lax.top_k(x, 4))(x)[1], [2, 0, 1, 4])

@@ -122,8 +122,8 @@ LAYERS = {
 def refusal(program, stack):
     """The error of a stack (innermost first) that is not defined for the program."""
     modes = [name for name in stack if name in ("jvp", "vjp")]
-    if program is uneven_while and "vjp" in modes:
-        return ValueError
+    if program is uneven_while and modes.count("vjp") > 1:
+        return NotImplementedError
     return TypeError if program is reverse_rule_in_scan and modes[:1] == ["jvp"] else None
 
 
@@ -133,7 +133,7 @@ def check(program, stack, layers=LAYERS):
         ours, plain = layers[name][0](ours), layers[name][1](plain)
     with jax.enable_x64(), jax.enable_checks():
         if error := refusal(program, stack):
-            with pytest.raises(error, match="forward-mode|Reverse-mode"):
+            with pytest.raises(error, match="forward-mode|reverse mode only once"):
                 ours(jnp.asarray(POINT))
         else:
             np.testing.assert_allclose(ours(jnp.asarray(POINT)), plain(POINT), 1e-5, 1e-6)

@@ -8,6 +8,7 @@ from typing import Any
 from numpy.exceptions import AxisError
 
 from wengert._impl.core.avals import Shape, canonicalize_shape
+from wengert._impl.core.sizes import Size
 from wengert._impl.core.trace import concrete_or_error
 
 
@@ -16,6 +17,11 @@ def static_int(value: Any, what: str) -> int:
     if type(value) is int:
         return value
     return concrete_or_error(operator.index, value, f"It is {what}.")
+
+
+def static_size(value: Any, what: str) -> Any:
+    """`static_int`, which may also be a symbolic size."""
+    return value if type(value) is Size else static_int(value, what)
 
 
 def is_sequence(value: Any) -> bool:

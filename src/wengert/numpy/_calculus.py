@@ -61,13 +61,13 @@ def ediff1d(
 
 def _slopes(f: Any, spacing: Any, edge_order: int) -> NDArray:
     """The derivative along axis 0: that of the parabola through each three neighbours."""
-    if len(f) <= edge_order:
+    if f.shape[0] <= edge_order:
         raise ValueError(f"gradient needs at least {edge_order + 1} elements along each axis.")
-    if spacing.shape not in ((), (len(f),)):
+    if spacing.shape not in ((), (f.shape[0],)):
         raise ValueError(
-            f"Spacing of shape {spacing.shape} doesn't fit an axis of length {len(f)}."
+            f"Spacing of shape {spacing.shape} doesn't fit an axis of length {f.shape[0]}."
         )
-    gaps = diff(spacing) if spacing.ndim else broadcast_to(spacing, (len(f) - 1,))
+    gaps = diff(spacing) if spacing.ndim else broadcast_to(spacing, (f.shape[0] - 1,))
     gaps = with_shape(gaps, gaps.shape + (1,) * (f.ndim - 1))
     secants = diff(f, axis=0) / gaps
     bends = diff(secants, axis=0) / (gaps[1:] + gaps[:-1])

@@ -12,6 +12,7 @@ from wengert._impl.base.promotion import result_type
 from wengert._impl.core.array import Array, ArrayLike, ConcreteArray, aval_of, from_numpy
 from wengert._impl.core.avals import Shape, shaped
 from wengert._impl.core.eager import EAGER
+from wengert._impl.core.sizes import Size, is_static, range_length
 from wengert._impl.core.trace import concrete_or_error, state
 from wengert._impl.ops.markers import copy_p
 from wengert._impl.ops.shape import iota_p
@@ -195,12 +196,12 @@ def arange(
     dtype = dtypes.check_user_dtype(dtype, "arange")
     if stride == 0:
         raise ZeroDivisionError("The step of arange must not be zero.")
-    integral = all(type(x) is int for x in (first, last, stride))
+    integral = type(stride) is int and all(type(x) in (int, Size) for x in (first, last))
     if first == 0 and stride == 1 and not isinstance(last, complex) and dtypes.kind(dtype) != "b":
-        result = iota((max(0, math.ceil(last)),), 0, dtype)
-    elif integral and dtypes.kind(dtype) in "iu":
+        result = iota((max(last if integral else math.ceil(last), 0),), 0, dtype)
+    elif integral and (dtypes.kind(dtype) in "iu" or not is_static(first, last)):
         # As an iota, a range fuses into what reads it, and large ones take no memory.
-        count = len(range(first, last, stride))
+        count = range_length(first, last, stride)
         result = iota((count,), 0, dtype) * convert(stride, dtype) + convert(first, dtype)
     else:
         result = from_numpy(np.arange(first, last, stride, dtype=dtype), dtype)

@@ -13,6 +13,7 @@ import numpy as np
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core.avals import Shape
+from wengert._impl.core.sizes import typical
 from wengert._impl.ops.dot import dot_general
 from wengert._impl.ops.reduce import reduce_or_p, reduce_sum_p
 from wengert.numpy._matrices import diagonal
@@ -94,7 +95,8 @@ def _search_order(subscripts: str, shapes: tuple[Shape, ...], optimize: Any) -> 
     letters = {label: _letter(number) for number, label in enumerate(sizes)}
     *inputs, output = ("".join(letters[label] for label in term) for term in (*terms, result))
     explicit = f"{','.join(inputs)}->{output}"
-    return _opt_einsum().contract_path(explicit, *shapes, shapes=True, optimize=optimize)[0]
+    guesses = [tuple(map(typical, shape)) for shape in shapes]
+    return _opt_einsum().contract_path(explicit, *guesses, shapes=True, optimize=optimize)[0]
 
 
 def _order(subscripts: str, shapes: tuple[Shape, ...], optimize: Any) -> Sequence[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from wengert._impl.base import config, dtypes
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.trace import concrete_or_error
-from wengert.numpy._axes import static_int
+from wengert.numpy._axes import static_size
 from wengert.numpy._conversion import asarray, astype
 from wengert.numpy._creation import arange, iota, zeros
 from wengert.numpy._elementary import log10
@@ -42,7 +42,7 @@ def _limits(
 
 def _positions(name: str, num: Any, like: Any) -> NDArray:
     """0, 1, ... along a new first axis."""
-    count = static_int(num, f"the number of samples of {name}")
+    count = static_size(num, f"the number of samples of {name}")
     if count < 0:
         raise ValueError(f"Number of samples, {count}, must be non-negative.")
     return iota((count,) + (1,) * like.ndim, 0)
@@ -50,7 +50,7 @@ def _positions(name: str, num: Any, like: Any) -> NDArray:
 
 def _pin_ends(samples: Any, positions: Any, start: Any, stop: Any, endpoint: bool) -> NDArray:
     if endpoint:
-        samples = pick(positions == len(positions) - 1, stop[None], samples)
+        samples = pick(positions == positions.shape[0] - 1, stop[None], samples)
     return pick(positions == 0, start[None], samples)
 
 
@@ -68,7 +68,7 @@ def linspace(
     """`num` evenly spaced values along a new axis, and if `retstep`, also their spacing."""
     start, stop, dtype = _limits("linspace", start, stop, dtype)
     positions = _positions("linspace", num, start)
-    intervals = len(positions) - bool(endpoint)
+    intervals = positions.shape[0] - bool(endpoint)
     step = (stop - start) / (intervals if intervals > 0 else math.nan)
     steps = convert(positions, dtypes.real_dtype(start.dtype))
     if dtypes.is_inexact(dtype):

@@ -13,7 +13,7 @@ from wengert._impl.core.trace import concrete_or_error
 from wengert._impl.ops import elementwise as ew
 from wengert._impl.ops.index import as_index, put_at, where
 from wengert._impl.ops.scalars import scalar_like
-from wengert.numpy._axes import is_sequence, static_int
+from wengert.numpy._axes import is_sequence, static_int, static_size
 from wengert.numpy._conversion import asarray
 from wengert.numpy._creation import ones, zeros
 from wengert.numpy._grids import linspace
@@ -67,7 +67,7 @@ def bincount(
         length = max(
             static_int(minlength, "`minlength` in jnp.bincount"), int(known.max(initial=-1)) + 1
         )
-    length = static_int(length, "`length` in jnp.bincount")
+    length = static_size(length, "`length` in jnp.bincount")
     return _totals(
         (length,), [ew.max(x, scalar_like(x, 0))], _weights_for("bincount", weights, x.shape)
     )

@@ -20,15 +20,15 @@ from wengert._impl.ops.index import (
     where,
 )
 from wengert._impl.ops.scalars import scalar_like
-from wengert.numpy._axes import as_shape, static_int
+from wengert.numpy._axes import as_shape, static_int, static_size
 from wengert.numpy._creation import iota, ones, zeros
 from wengert.numpy._joining import stack
 from wengert.numpy._promotion import NDArray, common_type, convert, ensure_array, ensure_arrays
 
 
-def static_size(size: Any, name: str) -> int:
+def result_size(size: Any, name: str) -> int:
     """The `size` argument of a function whose result would otherwise depend on values."""
-    size = static_int(size, f"the `size` argument of jnp.{name}")
+    size = static_size(size, f"the `size` argument of jnp.{name}")
     if size < 0:
         raise ValueError(f"The size argument of {name} must not be negative, got {size}.")
     return size
@@ -41,7 +41,7 @@ def true_positions(mask: Any, size: int | None, name: str) -> NDArray:
         return as_array(np.flatnonzero(concrete_or_error(np.asarray, mask, context)))
     positions = axis_iota(mask.size, 0, 1, dtypes.default_int())
     slots = mask.cumsum() - 1
-    padding = filled((static_size(size, name),), scalar_like(positions, mask.size))
+    padding = filled((result_size(size, name),), scalar_like(positions, mask.size))
     return put_at(padding, positions, [where(mask, slots, scalar_like(slots, -1))], [0], "set")
 
 
@@ -163,7 +163,7 @@ def ix_(*args: ArrayLike) -> tuple[NDArray, ...]:
 def indices(dimensions: Sequence[int], dtype: Any = None, sparse: bool = False) -> Any:
     """The position along each axis of every element of a grid: stacked, or a `sparse` tuple."""
     dtype = dtypes.check_user_dtype(dtype, "indices") or dtypes.default_int()
-    shape = tuple(static_int(size, "a dimension in jnp.indices") for size in dimensions)
+    shape = tuple(static_size(size, "a dimension in jnp.indices") for size in dimensions)
     if sparse:
         return tuple(axis_iota(size, axis, len(shape), dtype) for axis, size in enumerate(shape))
     return (
@@ -176,7 +176,7 @@ def indices(dimensions: Sequence[int], dtype: Any = None, sparse: bool = False) 
 def diag_indices(n: int, ndim: int = 2) -> tuple[NDArray, ...]:
     """The index of the main diagonal of an array with `ndim` axes of size `n`."""
     n, ndim = (
-        static_int(n, "`n` in jnp.diag_indices"),
+        static_size(n, "`n` in jnp.diag_indices"),
         static_int(ndim, "`ndim` in jnp.diag_indices"),
     )
     if n < 0 or ndim < 0:

@@ -12,6 +12,7 @@ from wengert._impl.base.errors import NonConcreteBooleanIndexError
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import Array, as_array
 from wengert._impl.core.avals import Shape
+from wengert._impl.core.sizes import range_length, slice_bounds
 from wengert._impl.core.trace import concrete_value
 from wengert._impl.ops.checks import check_index
 from wengert._impl.ops.index import as_index, wrap_negative
@@ -19,10 +20,18 @@ from wengert.numpy._conversion import asarray
 from wengert.numpy._promotion import broadcast_shape
 
 
+class Span(NamedTuple):
+    """The positions of a slice: a `range` that may have symbolic sizes."""
+
+    start: int
+    length: int
+    step: int = 1
+
+
 class Selection(NamedTuple):
     """A parsed index.
 
-    `entries` has, for each axis of the operand, a `range` for a slice, an int, or an Array of
+    `entries` has, for each axis of the operand, a `Span` for a slice, an int, or an Array of
     positions. Negative positions have been wrapped, but may still be out of bounds. The Arrays
     broadcast to `common`, and in the result those axes follow the first `place` slices.
     """
@@ -35,7 +44,7 @@ class Selection(NamedTuple):
 
 def _normalized(item: Any) -> Any:
     """One part of an index as an int, a slice, None, Ellipsis, an integer Array or a NumPy mask."""
-    if type(item) is int or type(item) is slice or item is None or item is Ellipsis:
+    if type(item) in (int, slice) or item is None or item is Ellipsis:
         return item
     if isinstance(item, bool | np.bool_):
         return np.asarray(item)
@@ -84,7 +93,7 @@ def _axes_used(item: Any) -> int:
     return item.ndim if type(item) is np.ndarray else 1
 
 
-def _slice_range(item: slice, size: int) -> range:
+def _slice_span(item: slice, size: int) -> Span:
     for bound in (item.start, item.stop, item.step):
         if isinstance(bound, Array) and concrete_value(bound) is None:
             raise IndexError(
@@ -93,7 +102,9 @@ def _slice_range(item: slice, size: int) -> range:
                     "at a traced position, use `lax.dynamic_slice` or `lax.dynamic_update_slice`."
                 )
             )
-    return range(*item.indices(size))
+    start, stop, step = slice_bounds(item, size)
+    length = range_length(start, stop, step)
+    return Span(start, length, 1 if length == 1 else step)
 
 
 def _mask_positions(mask: np.ndarray, sizes: Shape, axis: int) -> list[Any]:
@@ -141,11 +152,11 @@ def parse_index(index: Any, sizes: Shape, wrap: bool = True, checked: bool = Fal
         if item is None:
             shape.append(1)
         elif item is Ellipsis:
-            entries += map(range, sizes[axis : axis + spare])
+            entries += [Span(0, size) for size in sizes[axis : axis + spare]]
             shape += sizes[axis : axis + spare]
         elif type(item) is slice:
-            entries.append(_slice_range(item, sizes[axis]))
-            shape.append(len(entries[-1]))
+            entries.append(_slice_span(item, sizes[axis]))
+            shape.append(entries[-1].length)
         else:
             if not advanced:
                 place, position = axis, len(shape)
@@ -166,7 +177,7 @@ def parse_index(index: Any, sizes: Shape, wrap: bool = True, checked: bool = Fal
     common = broadcast_shape(*array_shapes) if array_shapes else ()
     if 0 in sizes and 0 not in common:
         for axis, entry in enumerate(entries):
-            if not sizes[axis] and type(entry) is not range:
+            if not sizes[axis] and type(entry) is not Span:
                 raise IndexError(
                     at_user_line(f"index is out of bounds for axis {axis} with size 0")
                 )

@@ -9,6 +9,7 @@ import numpy as np
 
 from wengert._impl.core.array import Array, as_array
 from wengert._impl.core.avals import Shape
+from wengert._impl.core.sizes import Size
 from wengert._impl.ops import elementwise as ew
 from wengert._impl.ops import shape as shapes
 from wengert._impl.ops import slicing
@@ -28,7 +29,7 @@ from wengert._impl.ops.index import (
 )
 from wengert._impl.ops.scalars import scalar_like
 from wengert._impl.ops.slicing import slice_p
-from wengert.numpy._index_parsing import Selection
+from wengert.numpy._index_parsing import Selection, Span
 
 _COMBINE: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "add": (ew.add, bitwise_or),
@@ -47,13 +48,10 @@ class Box:
         self.traced = [axis for axis, entry in enumerate(entries) if isinstance(entry, Array)]
         counts, steps = [], []
         for axis, entry in enumerate(entries):
-            if type(entry) is not range:
-                start, count, step = entry, 1, 1
-            elif len(entry) == 1:
-                start, count, step = entry[0], 1, 1
-            else:
-                start, count, step = min(entry[0], entry[-1]), len(entry), abs(entry.step)
-                self.flipped += [axis] * (entry.step < 0)
+            start, count, step = entry if type(entry) is Span else (entry, 1, 1)
+            if step < 0:
+                start, step = start + (count - 1) * step, -step
+                self.flipped.append(axis)
             self.corner.append(start)
             counts.append(count)
             steps.append(step)
@@ -115,7 +113,7 @@ class Points:
         ]
         # Axes are labelled by their place in the operand, and those of the positions below zero.
         self.common = list(range(-rank, 0))
-        self.slices = [axis for axis, entry in enumerate(entries) if type(entry) is range]
+        self.slices = [axis for axis, entry in enumerate(entries) if type(entry) is Span]
         self.result_axes = [
             *self.slices[: selection.place],
             *self.common,
@@ -123,14 +121,16 @@ class Points:
         ]
 
     def _shape(self, labels: list[int]) -> Shape:
-        return tuple([self.selection.common[a] if a < 0 else len(self.entries[a]) for a in labels])
+        return tuple(
+            [self.selection.common[a] if a < 0 else self.entries[a].length for a in labels]
+        )
 
     def read(self, x: Any, fill: Any = None) -> Any:
-        rest = [range(n) if isinstance(e, Array) else e for e, n in zip(self.entries, self.sizes)]
-        if rest != list(map(range, self.sizes)):
-            x = Box(
-                rest, self.sizes, tuple(len(e) if type(e) is range else 1 for e in rest), False
-            ).read(x)
+        whole = [Span(0, size) for size in self.sizes]
+        rest = [span if isinstance(e, Array) else e for e, span in zip(self.entries, whole)]
+        if rest != whole:
+            shape = tuple(e.length if type(e) is Span else 1 for e in rest)
+            x = Box(rest, self.sizes, shape, False).read(x)
         gathered = self.common + self.slices
         values = shapes.reshape(take_at(x, self.indices, self.axes), self._shape(gathered))
         if fill is not None and self.drop:
@@ -139,17 +139,16 @@ class Points:
         return shapes.reshape(permute(values, gathered, self.result_axes), self.selection.shape)
 
     def write(self, x: Any, values: Any, op: str) -> Any:
-        partial = [axis for axis in self.slices if self.entries[axis] != range(self.sizes[axis])]
+        partial = [axis for axis in self.slices if self.entries[axis] != Span(0, self.sizes[axis])]
         rank = len(self.common) + len(partial)
-        by_axis = {a: as_array(e) for a, e in enumerate(self.entries) if type(e) is int}
+        by_axis = {a: as_array(e) for a, e in enumerate(self.entries) if type(e) in (int, Size)}
         for axis, index in zip(self.axes, self.indices):
             by_axis[axis] = index if self.drop else clamp_index(index, self.sizes[axis] - 1)
         for position, axis in enumerate(partial, len(self.common)):
             entry = self.entries[axis]
-            steps = axis_iota(len(entry), position, rank)
-            step = entry.step if len(entry) > 1 else 1
+            steps = axis_iota(entry.length, position, rank)
             by_axis[axis] = ew.add(
-                ew.mul(steps, scalar_like(steps, step)), scalar_like(steps, entry.start)
+                ew.mul(steps, scalar_like(steps, entry.step)), scalar_like(steps, entry.start)
             )
         order = self.common + partial + [axis for axis in self.slices if axis not in partial]
         values = permute(

@@ -53,13 +53,13 @@ def _concatenate_rows(x: Any, axis: int | None) -> NDArray:
     if axis is None:
         return ravel(x)
     axis = canonical_axis(axis, x.ndim - 1)
-    sizes = resized_axis(x.shape[1:], axis, len(x) * x.shape[axis + 1])
+    sizes = resized_axis(x.shape[1:], axis, x.shape[0] * x.shape[axis + 1])
     return with_shape(moveaxis(x, 0, axis), sizes)
 
 
 def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> NDArray:
     """Join arrays along an existing axis, or flattened if `axis` is None."""
-    if isinstance(arrays, Array | np.ndarray) and arrays.ndim > 1 and len(arrays):
+    if isinstance(arrays, Array | np.ndarray) and arrays.ndim > 1 and arrays.shape[0]:
         return _concatenate_rows(_operands("concatenate", [arrays], dtype)[0], axis)
     arrays = _operands("concatenate", arrays, dtype)
     if axis is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import Array, ConcreteArray, from_numpy
+from wengert._impl.ops.broadcasting import broadcast_shapes
 from wengert._impl.ops.checks import for_caller
 from wengert.numpy import _arithmetic as arithmetic
 from wengert.numpy import _conversion as conversion
@@ -84,7 +85,7 @@ _ARITHMETIC: dict[str, tuple[str, Any]] = {
 def _equal(x: Any, y: Any) -> Any:
     """`==`. JAX keeps float0 arrays as NumPy data, in which all their elements are equal."""
     if x.aval.kind == "0" and getattr(y, "dtype", None) == x.dtype:
-        return from_numpy(np.ones(np.broadcast_shapes(x.shape, y.shape), bool))
+        return from_numpy(np.ones(broadcast_shapes(x.shape, y.shape), bool))
     return logic.equal(x, y)
 
 

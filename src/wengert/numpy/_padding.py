@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.core.array import Array, ArrayLike
+from wengert._impl.core.sizes import Size, as_size
 from wengert._impl.core.trace import concrete_or_error
 from wengert._impl.ops.shape import pad_p
 from wengert.numpy import _reductions as reductions
@@ -47,11 +48,11 @@ def _lengths(name: str, values: Any, ndim: int) -> list[Pair]:
         given = {canonical_axis(axis, ndim): np.broadcast_to(v, 2) for axis, v in values.items()}
         values = [given.get(axis, (0, 0)) for axis in range(ndim)]
     values = concrete_or_error(np.asarray, values, f"It is the {name} of jnp.pad.")
-    if values.dtype.kind not in "iu":
+    if not all(isinstance(x, Size | np.integer) or type(x) is int for x in values.flat):
         raise TypeError(f"`{name}` must be of integral type.")
-    if (values < 0).any():
+    if any(x < 0 for x in values.flat):
         raise ValueError(f"`{name}` can't contain negative values.")
-    return [(int(before), int(after)) for before, after in _pairs(name, values, ndim)]
+    return [(as_size(before), as_size(after)) for before, after in _pairs(name, values, ndim)]
 
 
 def _surround(x: Any, axis: int, widths: Pair, borders: Any) -> NDArray:

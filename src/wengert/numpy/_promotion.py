@@ -16,8 +16,10 @@ from wengert._impl.core import hooks
 from wengert._impl.core.array import Array, ConcreteArray, as_array, from_numpy
 from wengert._impl.core.avals import Shape, shaped
 from wengert._impl.core.eager import EAGER
+from wengert._impl.core.sizes import Size
 from wengert._impl.core.trace import state
 from wengert._impl.ops.elementwise import convert_element_type_p
+from wengert._impl.ops.scalars import scalar
 from wengert._impl.ops.shape import reshape_p
 
 if TYPE_CHECKING:
@@ -85,6 +87,8 @@ def convert(x: Any, dtype: Any, weak_type: bool = False) -> Any:
         _, types, low, high = SCALAR_RULES.get(dtype, NO_SCALARS)
         if type(x) in types and low <= x <= high:
             return ConcreteArray(shaped((), dtype, weak_type), np.array(x, dtype))
+        if type(x) is Size:
+            return scalar(x, dtype, weak_type)
         kind = dtypes.kind(dtype)
         if type(x) in _PYTHON_NUMBERS and (kind == "c" or (kind == "f" and type(x) is not complex)):
             return from_numpy(x if type(x) is complex else float(x), dtype, weak_type)

@@ -197,7 +197,7 @@ def _extremum(
             )
         x = _masked(name, x, where, extreme_value(x.dtype, name == "min"))
     axes = reduced_axes(axis, x.ndim)
-    if x.size == 0 and 0 in [x.shape[i] for i in axes]:
+    if True in [x.shape[i] < 1 if initial is None else x.shape[i] == 0 for i in axes]:
         if initial is None:
             raise ValueError(
                 at_user_line(f"zero-size array to reduction operation {name} which has no identity")
@@ -310,7 +310,7 @@ def _position(
     refuse_out(name, out)
     a = ensure_array(name, a)
     x, along = along_axis(name, a, axis)
-    if x.shape[along] == 0:
+    if x.shape[along] < 1:
         raise ValueError(at_user_line(f"attempt to get {name} of an empty sequence"))
     result = primitive.bind(x, axes=(along,), index_dtype=dtypes.default_int())
     return keep_axes(result, a, reduced_axes(axis, a.ndim), keepdims)
@@ -376,6 +376,7 @@ def _variance(x: Any, axes: Axes, keepdims: bool, ddof: Any, where: Any, center:
     freedom = _count(x, axes, keepdims, where, total.dtype) - ddof
     if isinstance(freedom, int | float):
         return total / (freedom if freedom > 0 else math.nan)
+    freedom = ensure_array("var", freedom)
     return pick(freedom > 0, total / pick(freedom > 0, freedom, 1), math.nan)
 
 

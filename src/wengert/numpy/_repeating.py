@@ -8,10 +8,18 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.core.array import ArrayLike
+from wengert._impl.core.sizes import is_static
 from wengert._impl.core.trace import Tracer, concrete_or_error
 from wengert._impl.ops.dynamic_slice import dynamic_slice_p
 from wengert._impl.ops.index import put_at, take_at
-from wengert.numpy._axes import as_shape, canonical_axis, is_sequence, static_int, static_ints
+from wengert.numpy._axes import (
+    as_shape,
+    canonical_axis,
+    is_sequence,
+    static_int,
+    static_ints,
+    static_size,
+)
 from wengert.numpy._conversion import asarray
 from wengert.numpy._creation import zeros, zeros_like
 from wengert.numpy._joining import concatenate
@@ -34,7 +42,7 @@ _INT32 = np.dtype(np.int32)
 
 def tile(A: ArrayLike, reps: Any) -> NDArray:
     """The whole array, repeated a number of times along each axis."""
-    x, counts = ensure_array("tile", A), static_ints(reps, "a count for tile")
+    x, counts = ensure_array("tile", A), as_shape(reps)
     if min(counts, default=0) < 0:
         raise ValueError(f"tile needs counts that are not negative, got {reps}.")
     rank = max(x.ndim, len(counts))
@@ -88,7 +96,7 @@ def repeat(
     if total_repeat_length is None:
         sources = asarray(np.repeat(np.arange(length), repeats.astype(np.intp)))
     else:
-        total = static_int(total_repeat_length, "total_repeat_length")
+        total = static_size(total_repeat_length, "total_repeat_length")
         sources = _sources(broadcast_to(repeats, (length,)), total)
     if length == 0:
         return zeros_like(
@@ -112,7 +120,7 @@ def _rotate(x: Any, shift: Any, axis: int) -> NDArray:
     length = x.shape[axis]
     if length == 0:
         return x
-    if isinstance(shift, Tracer):
+    if isinstance(shift, Tracer) or not is_static(length, shift):
         starts = [convert(0, _INT32)] * x.ndim
         starts[axis] = length - convert(shift, _INT32) % length
         return dynamic_slice_p.bind(concatenate([x, x], axis), *starts, slice_sizes=x.shape)

@@ -14,7 +14,7 @@ from wengert._impl.ops.gather_scatter import Mode
 from wengert._impl.ops.index import axis_iota, filled
 from wengert._impl.ops.reduce import identity_of
 from wengert._impl.ops.scalars import scalar
-from wengert.numpy._axes import static_int
+from wengert.numpy._axes import static_size
 from wengert.numpy._indexing import update
 from wengert.numpy._promotion import NDArray, ensure_arrays
 
@@ -39,7 +39,7 @@ def _segment_reduction(reduction: str, op: str, noun: str) -> Callable[..., NDAr
         if num_segments is None:
             known = concrete_or_error(np.asarray, ids, f"{name} needs `num_segments` under jit.")
             num_segments = max(int(known.max()) + 1, 0) if known.size else 0
-        count = static_int(num_segments, f"`num_segments` in {name}")
+        count = static_size(num_segments, f"`num_segments` in {name}")
         if count < 0:
             raise ValueError(f"num_segments must be non-negative, got {count}.")
         start, shape = (

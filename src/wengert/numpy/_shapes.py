@@ -12,6 +12,7 @@ from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.avals import Shape
 from wengert._impl.core.eager import EAGER
+from wengert._impl.core.sizes import slice_bounds
 from wengert._impl.core.trace import state
 from wengert._impl.ops.shape import broadcast_in_dim_p, reshape_p, rev_p, slice_p, transpose_p
 from wengert.numpy._axes import as_shape, canonical_axes, canonical_axis, static_int, static_ints
@@ -48,7 +49,7 @@ def stretched(x: Any, sizes: Shape) -> NDArray:
 def sliced(x: Any, axis: int, start: int | None, stop: int | None, step: int = 1) -> NDArray:
     """Slice an Array along one axis as Python would, with a positive step."""
     starts, stops, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
-    start, stop, steps[axis] = slice(start, stop, step).indices(x.shape[axis])
+    start, stop, steps[axis] = slice_bounds(slice(start, stop, step), x.shape[axis])
     starts[axis], stops[axis] = start, max(start, stop)
     if (start, stop, step) == (0, x.shape[axis], 1):
         return x

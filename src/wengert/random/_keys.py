@@ -200,7 +200,7 @@ def check_shape(name: str, shape: Any) -> Shape:
     if not isinstance(shape, tuple | list) and np.ndim(shape) == 0:
         shape = (shape,)
     shape = canonicalize_shape(shape)
-    if shape and min(shape) < 0:
+    if any(size < 0 for size in shape):
         raise TypeError(at_user_line(f"{name} needs a shape without negative sizes, got {shape}."))
     return shape
 

@@ -9,7 +9,9 @@ import wengert.numpy as jnp
 from wengert import lax
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
+from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import Shape
+from wengert._impl.core.sizes import is_static
 from wengert._impl.ops.broadcasting import inserted
 from wengert._impl.ops.families import canonicalize_axis
 from wengert._impl.ops.index import take_at
@@ -24,9 +26,15 @@ from wengert.random._uniform import draw_unit, randint
 @straight
 def _shuffle(key: NDArray, shape: Shape, x: NDArray, axis: int) -> NDArray:
     # Sort by random words, often enough that size**3 orders are told apart, so ties are rare.
-    for _ in range(math.ceil(3 * math.log(max(1, x.size)) / math.log(2**32 - 1))):
-        key, subkey = subkeys(key)
-        _, x = lax.sort_key_val(random_bits(subkey, 32, shape), x, axis)
+    def shuffle(_: Any, state: tuple[Any, Any]) -> tuple[Any, Any]:
+        key, subkey = subkeys(state[0])
+        return key, lax.sort_key_val(random_bits(subkey, 32, shape), state[1], axis)[1]
+
+    if not is_static(x.size):
+        limits = [int((2**32 - 1) ** (rounds / 3)) for rounds in range(3)]
+        return lax.fori_loop(0, sum(as_array(x.size) > n for n in limits), shuffle, (key, x))[1]
+    for i in range(math.ceil(3 * math.log(max(1, x.size)) / math.log(2**32 - 1))):
+        key, x = shuffle(i, (key, x))
     return x
 
 

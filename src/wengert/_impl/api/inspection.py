@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from wengert._impl.api.abstracted_axes import NamedAxes
 from wengert._impl.api.arguments import StaticSplit, as_indices, check_callable
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import api_boundary, function_name, wraps
@@ -15,6 +16,7 @@ from wengert._impl.control.trace_cache import KeepsTraces
 from wengert._impl.core.array import abstractify
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import ClosedJaxpr, close_over
+from wengert._impl.core.sizes import Scope
 from wengert._impl.core.staging import stage
 from wengert._impl.core.trace import named_axis
 from wengert._impl.transforms.tangents import Zero, instantiate_zeros
@@ -86,10 +88,12 @@ def make_jaxpr(
     static_argnums: int | Sequence[int] = (),
     axis_env: Sequence[tuple[Hashable, int]] | None = None,
     return_shape: bool = False,
+    abstracted_axes: Any = None,
 ) -> Callable[..., Any]:
     """A function that gives the jaxpr of `fun` for example arguments.
 
     `axis_env` binds (name, size) pairs for collectives. `return_shape` adds the results' types.
+    The axes that `abstracted_axes` names have those names for sizes.
     """
     check_callable(fun)
     numbers = as_indices(static_argnums)
@@ -105,12 +109,14 @@ def make_jaxpr(
             trees.append(tree)
             return results
 
+        avals = split.converted(abstractify)
+        if abstracted_axes is not None:
+            named = NamedAxes(abstracted_axes, split, avals)
+            avals = named.symbolic(Scope(named.sizes))
         with ExitStack() as axes:
             for name, size in axis_env or ():
                 axes.enter_context(named_axis(name, size))
-            closed = close_over(
-                *stage(flat, split.converted(abstractify), description, split.names)
-            )
+            closed = close_over(*stage(flat, avals, description, split.names))
         return (
             (closed, trees[0].unflatten(map(describe, closed.out_avals)))
             if return_shape

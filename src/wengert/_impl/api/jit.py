@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from wengert._impl.api.abstracted_axes import NamedAxes, trace_for_all_sizes
 from wengert._impl.api.arguments import StaticSplit, check_callable, resolve_selection
 from wengert._impl.api.constraints import jit_placement, trace_placed
 from wengert._impl.api.fast_path import FastPath, make_fast_path
@@ -28,7 +29,8 @@ from wengert._impl.control.call import jit_p
 from wengert._impl.control.trace_cache import KeepsTraces, forget_all_traces, traces_of
 from wengert._impl.core.array import abstractify, as_array
 from wengert._impl.core.avals import ShapedArray
-from wengert._impl.core.eager import EAGER, forget_kernels, is_checking_floats
+from wengert._impl.core.eager import EAGER, forget_kernels
+from wengert._impl.core.float_checks import is_checking_floats
 from wengert._impl.core.trace import state
 from wengert._impl.runtime import program_cache
 from wengert._impl.runtime.native_call import release_idle_memory
@@ -94,6 +96,16 @@ class Jitted(KeepsTraces):
             return trace_placed(split, avals, self._owner(), self._placement)
         return split.trace(avals, "jit", self._owner())
 
+    def _general(self, split: StaticSplit, avals: Sequence[ShapedArray]) -> Body | None:
+        """The trace for all sizes, if that is wanted and serves this call."""
+        if (specification := self._options.get("abstracted_axes")) is None:
+            return None
+        if state.trace is not EAGER or self._placement is not None:
+            NamedAxes(specification, split, avals)  # the names must agree all the same
+            return None
+        split.check_hashable()
+        return trace_for_all_sizes(specification, split, avals, self._owner())
+
     def _owner(self) -> Any:
         """What keeps the traces. A bound method can't, and is a new object at each access."""
         return self if isinstance(self._fun, types.MethodType) else self._fun
@@ -134,7 +146,8 @@ class Jitted(KeepsTraces):
             return self._fun(*args, **kwargs)
         split = self._split(args, kwargs)
         arrays = split.converted(as_array)
-        jaxpr, consts, out_tree = body = self._trace(split, [x.aval for x in arrays])
+        avals = [x.aval for x in arrays]
+        jaxpr, consts, out_tree = body = self._general(split, avals) or self._trace(split, avals)
         if state.trace is not EAGER or consts:
             if self._options["inline"]:
                 return out_tree.unflatten(jaxpr(*consts, *arrays))
@@ -174,7 +187,7 @@ class Jitted(KeepsTraces):
         traces_of(self._owner()).bodies.clear()
 
     def _cache_size(self) -> int:
-        return len(self._paths_by_signature)
+        return len({x.jaxpr.general or x for x in self._paths_by_signature})
 
     @property
     def __signature__(self) -> inspect.Signature | None:
@@ -213,6 +226,7 @@ def jit(
     device: Any = None,
     backend: str | None = None,
     inline: bool = False,
+    abstracted_axes: Any = None,
     compiler_options: dict[str, Any] | None = None,
 ) -> Any:
     """Compile `fun` to native code, once for each combination of argument types and static values.
@@ -221,7 +235,8 @@ def jit(
     `inline`, an enclosing trace sees the function's operations in place of a call. Unless
     `keep_unused`, an argument that the results don't need is neither counted as memory nor donated.
     The results are committed to `out_shardings`, to `device`, or to the first device of `backend`.
-    XLA's `compiler_options` are hints that change no result.
+    The axes that `abstracted_axes` names, as in `({0: "n"}, None)`, may have any size in one
+    compilation. XLA's `compiler_options` are hints that change no result.
     """
     options = {name: value for name, value in locals().items() if name != "fun"}
     return functools.partial(jit, **options) if fun is None else Jitted(fun, options)

@@ -20,7 +20,8 @@ from wengert._impl.control.trace_cache import note_compilation
 from wengert._impl.core import hooks
 from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import ShapedArray
-from wengert._impl.core.eager import EAGER, is_checking_floats
+from wengert._impl.core.eager import EAGER
+from wengert._impl.core.float_checks import is_checking_floats
 from wengert._impl.core.jaxpr import ClosedJaxpr, Jaxpr, close_over
 from wengert._impl.core.trace import Tracer, use_trace
 from wengert._impl.runtime.executable import Executable, executable_for

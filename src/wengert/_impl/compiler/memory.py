@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Collection
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from wengert._impl.compiler.loop_ir.program import (
     Block,
@@ -17,6 +18,7 @@ from wengert._impl.compiler.loop_ir.program import (
     Switch,
     While,
 )
+from wengert._impl.core.sizes import at_most, is_static, typical
 
 _ALIGNMENT = 64
 _TASK_STACK_BYTES = 1 << 20
@@ -26,9 +28,8 @@ class MemoryPlan(NamedTuple):
     addressed: Collection[Buffer]
     offsets: dict[Buffer, int]  # a small temporary that has none lives in registers alone
     arena_bytes: int
-    task_bytes: dict[
-        Step, int
-    ]  # the loops that run on threads, whose offsets are in a task's stack
+    task_bytes: dict[Step, int]  # for loops that run on threads, with offsets in a task's stack
+    has_symbolic_sizes: bool
 
 
 def _addressed(block: Block) -> Collection[Buffer]:
@@ -44,15 +45,32 @@ def _addressed(block: Block) -> Collection[Buffer]:
     return dict.fromkeys(buffer.home for buffer in found)
 
 
+def _aligned(size: int) -> int:
+    return (size + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+
+
 class _Arena:
     """First fit, over a sorted list of the gaps below `top`."""
 
     def __init__(self) -> None:
         self._gaps: list[tuple[int, int]] = []
         self._top = self.size = 0
+        self.slots: list[int] = []  # the sizes of the places that follow it, known at run time
+        self._free_slots: list[int] = []
+
+    def take_slot(self, size: int) -> int:
+        fitting = [i for i in self._free_slots if at_most(size, self.slots[i])]
+        if not fitting:
+            self.slots.append(size)
+            return len(self.slots) - 1
+        self._free_slots.remove(slot := min(fitting, key=lambda i: typical(self.slots[i])))
+        return slot
+
+    def release_slot(self, slot: int) -> None:
+        self._free_slots.append(slot)
 
     def take(self, size: int) -> tuple[int, int]:
-        size = -(-size // _ALIGNMENT) * _ALIGNMENT
+        size = _aligned(size)
         for i, (start, end) in enumerate(self._gaps):
             if end - start >= size:
                 self._gaps[i : i + 1] = [(start + size, end)] if end - start > size else []
@@ -77,9 +95,10 @@ class _Arena:
             gaps.insert(i, (start, end))
 
 
-def plan_memory(body: Block) -> MemoryPlan:
+def plan_memory(body: Block, has_symbolic_sizes: bool = False) -> MemoryPlan:
     addressed, offsets = _addressed(body), {}
     task_bytes: dict[Step, int] = {}
+    slots: dict[Buffer, int] = {}
 
     def place_block(block: Block, arena: _Arena) -> None:
         own = {x for x in block.temporaries if x in addressed or not x.is_small}
@@ -88,10 +107,14 @@ def plan_memory(body: Block) -> MemoryPlan:
             for step in block.steps
         ]
         last = {buffer: position for position, found in enumerate(homes) for buffer in found}
-        places: dict[Buffer, tuple[int, int]] = {}
+        places: dict[Buffer, Any] = {}
         for position, (step, found) in enumerate(zip(block.steps, homes)):
             for buffer in found:
-                if buffer not in places:
+                if buffer in places:
+                    continue
+                if not is_static(buffer.size):
+                    places[buffer] = slots[buffer] = arena.take_slot(buffer.nbytes)
+                else:
                     places[buffer] = arena.take(buffer.nbytes)
                     offsets[buffer] = places[buffer][0]
             if not (isinstance(step, Scan) and step.parallel and fits_on_stack(step)):
@@ -99,13 +122,15 @@ def plan_memory(body: Block) -> MemoryPlan:
                     place_block(inner, arena)
             for buffer in found:
                 if last[buffer] == position:
-                    arena.release(places[buffer])
+                    (arena.release_slot if buffer in slots else arena.release)(places[buffer])
 
     def fits_on_stack(step: Scan) -> bool:
         place_block(step.body, stack := _Arena())
-        if stack.size <= _TASK_STACK_BYTES:
+        if not stack.slots and stack.size <= _TASK_STACK_BYTES:
             task_bytes[step] = stack.size
         return step in task_bytes
 
     place_block(body, arena := _Arena())
-    return MemoryPlan(addressed, offsets, arena.size, task_bytes)
+    *starts, end = accumulate(map(_aligned, arena.slots), initial=arena.size)
+    offsets.update((buffer, starts[slot]) for buffer, slot in slots.items())
+    return MemoryPlan(addressed, offsets, end, task_bytes, has_symbolic_sizes)

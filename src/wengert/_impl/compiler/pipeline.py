@@ -18,6 +18,7 @@ from wengert._impl.compiler.memory import MemoryPlan, plan_memory
 from wengert._impl.compiler.simplify.contraction import contract
 from wengert._impl.compiler.simplify.trace import simplify
 from wengert._impl.core.jaxpr import Jaxpr
+from wengert._impl.core.sizes import is_static
 from wengert._impl.ops.wide_keys import without_wide_keys
 
 _BRIEF_WORK = 1 << 16
@@ -70,5 +71,5 @@ def compile_jaxpr(jaxpr: Jaxpr, reused: dict[int, int], timed: bool = False) -> 
         group_steps(program.body)
         if config.enable_checks.value:
             verify(program)
-        plan = plan_memory(program.body)
+        plan = plan_memory(program.body, not all(is_static(*x.shape) for x in jaxpr.in_avals))
         return Compilation(program, plan, emit_program(program, plan, timed))

@@ -13,6 +13,7 @@ from wengert._impl.compiler.target import host_target
 from wengert._impl.control.bodies import higher_order
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import builtin
+from wengert._impl.ops.broadcasting import broadcast_shapes
 
 ELEMENTWISE = frozenset(COSTS) - {"select", "convert", "bitcast", "round_even", "round_away"} | {
     "select_n", "convert_element_type", "bitcast_convert_type", "round",
@@ -29,7 +30,7 @@ CUMULATIVE = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min
 INDEXING = frozenset("dynamic_slice dynamic_update_slice gather scatter".split())
 NATIVE = frozenset().union(
     ELEMENTWISE, REARRANGEMENTS, REDUCTIONS, CUMULATIVE, INDEXING,
-    "iota dot_general optimization_barrier sort_rows sort_positions".split(),
+    "iota size dot_general optimization_barrier sort_rows sort_positions".split(),
 )  # fmt: skip
 
 
@@ -70,8 +71,13 @@ def register_limit() -> int:
     return host_target().vector_bytes
 
 
+def is_small(size: int) -> bool:
+    """Whether an array of so many elements lives in registers."""
+    return type(size) is int and size <= register_limit()
+
+
 def _broadcast_result(*avals: ShapedArray) -> ShapedArray:
-    return avals[0].with_shape(np.broadcast_shapes(*(aval.shape for aval in avals)))
+    return avals[0].with_shape(broadcast_shapes(*(aval.shape for aval in avals)))
 
 
 multiply_add_p = builtin("multiply_add", _broadcast_result)

@@ -11,6 +11,7 @@ from wengert._impl.compiler.llvm.elementwise import COSTS
 from wengert._impl.compiler.loop_ir.expressions import ATOMS, Expr, Index
 from wengert._impl.compiler.loop_ir.program import Kernel
 from wengert._impl.compiler.target import host_target
+from wengert._impl.core.sizes import Size, typical
 
 _WIDEST_STRIDE = 4  # up to this, a strided access is whole vectors and a shuffle
 
@@ -59,7 +60,7 @@ class Nest:
         offsets = [0] * self.lanes
         for position, coordinates in self.coordinates.items():
             stride = index.stride(position)
-            if stride is None:
+            if stride is None or type(stride) is Size:
                 return None
             if stride:
                 offsets = [offset + stride * i for offset, i in zip(offsets, coordinates)]
@@ -77,7 +78,7 @@ def _merged_loops(kernel: Kernel) -> list[Loop]:
     loops: list[Loop] = []
     for position, extent in enumerate(kernel.extents):
         flags = bool(kernel.inner >> position & 1), bool(kernel.ordered >> position & 1)
-        loop = Loop(position, extent, *flags, int(position == 0 and kernel.rows > 1))
+        loop = Loop(position, extent, *flags, int(position == 0 and kernel.rows != 1))
         if loops and flags == (loops[-1].is_inner, loops[-1].is_ordered):
             if all(
                 _coefficient(i, position - 1) == extent * _coefficient(i, position) for i in indices
@@ -124,7 +125,7 @@ def _candidates(loops: list[Loop], spans: dict[int, int], native: int) -> Iterat
     outer_count = sum(not loop.is_inner for loop in loops)
     for count in range(min(2, outer_count) + 1 if native > 1 else 0):
         narrow = loops[outer_count - count : outer_count]
-        width = math.prod(loop.extent for loop in narrow)
+        width = math.prod(typical(loop.extent) for loop in narrow)
         if width > 3 * native or any(x.is_ordered or spans[x.position] != x.extent for x in narrow):
             break
         if narrow and width % native == 0:
@@ -141,7 +142,7 @@ def _candidates(loops: list[Loop], spans: dict[int, int], native: int) -> Iterat
 def plan_loops(kernel: Kernel, tile_rows: int, is_hot: bool) -> Nest:
     """The nest that runs `tile_rows` rows of the kernel at least cost, by a simple model."""
     loops, native = _merged_loops(kernel), _native_lanes(kernel)
-    spans = {loop.position: loop.per_row * tile_rows or loop.extent for loop in loops}
+    spans = {loop.position: typical(loop.per_row * tile_rows or loop.extent) for loop in loops}
     work: dict[int, float] = {}  # by the variables that it depends on
     for expr in kernel.expressions:
         work[expr.variables] = work.get(expr.variables, 0) + _cost(expr)

@@ -15,8 +15,9 @@ from wengert._impl.control.call import spread_cotangents
 from wengert._impl.control.scan import scan_p
 from wengert._impl.core import hooks
 from wengert._impl.core.avals import mapped_aval, unmapped_aval
-from wengert._impl.core.eager import is_checking_floats, single_equation
+from wengert._impl.core.eager import single_equation
 from wengert._impl.core.effects import has_side_effect
+from wengert._impl.core.float_checks import is_checking_floats
 from wengert._impl.core.jaxpr import Equation, Jaxpr
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.typecheck import check_same_types

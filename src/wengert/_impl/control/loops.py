@@ -30,6 +30,7 @@ from wengert._impl.control.scan import scan_p
 from wengert._impl.control.while_loop import while_p
 from wengert._impl.core.array import as_array, from_numpy
 from wengert._impl.core.avals import ShapedArray, mapped_aval, shaped
+from wengert._impl.core.sizes import Size, as_size
 from wengert._impl.core.trace import concrete_or_error, concrete_value
 from wengert._impl.ops import elementwise, shape, slicing
 from wengert._impl.transforms.batching import BatchAxis, batch_flat, place_batch
@@ -81,12 +82,16 @@ def _check_unroll(unroll: Any) -> None:
         )
 
 
+def _as_length(length: Any) -> Any:
+    return length if type(length) is Size else int(length)
+
+
 def _scan_length(xs: Sequence[Any], length: Any) -> int:
     if any(x.ndim == 0 for x in xs):
         raise ValueError(at_user_line("scan got a value with no leading axis to scan over."))
     sizes = [x.shape[0] for x in xs]
     if length is not None:
-        length = concrete_or_error(int, length, "The `length` of a scan is static.")
+        length = concrete_or_error(_as_length, length, "The `length` of a scan is static.")
         if length < 0 or any(size != length for size in sizes):
             raise ValueError(
                 at_user_line(
@@ -256,7 +261,7 @@ def fori_loop(
     lower, upper = cast_like(lower, counter), cast_like(upper, counter)
     if known[0] is not None and known[1] is not None:
         step = lambda carry, _: ((_next(carry[0]), body_fun(*carry)), None)
-        length = max(int(known[1]) - int(known[0]), 0)
+        length = max(as_size(known[1]) - as_size(known[0]), 0)
         if length == 0 and config.disable_jit.value:
             return init_val
         return _scan(step, (lower, init_val), None, length, False, body_fun, "counted")[0][1]

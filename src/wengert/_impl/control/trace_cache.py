@@ -89,9 +89,9 @@ def note_compilation(jaxpr: Jaxpr, name: str) -> None:
 
     def announce() -> None:
         if config.log_compiles.value:
-            log(f"Compiling {name} for argument types {tuple(jaxpr.in_avals)}.")
+            log(f"Compiling {name} for argument types {tuple((jaxpr.general or jaxpr).in_avals)}.")
 
-    jaxpr.memoize("compiled", announce)
+    (jaxpr.general or jaxpr).memoize("compiled", announce)
 
 
 def _differences(new: Signature, old: Signature, names: Callable[[], list[str]]) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -14,6 +13,7 @@ from wengert._impl.base import dtypes
 from wengert._impl.base.errors import ConcretizationTypeError, TracerIntegerConversionError
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core import hooks
+from wengert._impl.core.sizes import as_size, as_sizes
 
 Shape = tuple[int, ...]
 
@@ -109,7 +109,7 @@ def shaped(shape: Shape, dtype: Any, weak_type: bool = False) -> ShapedArray:
     aval = _recent.get(key)
     if aval is None:
         aval = object.__new__(ShapedArray)
-        aval.shape, aval.dtype, aval.weak_type = tuple(map(int, shape)), dtype, bool(weak_type)
+        aval.shape, aval.dtype, aval.weak_type = tuple(map(as_size, shape)), dtype, bool(weak_type)
         aval.ndim, aval.size, aval.kind = len(shape), math.prod(aval.shape), dtypes.kind(dtype)
         if len(_recent) >= _RECENT_LIMIT:
             _recent.clear()
@@ -120,7 +120,7 @@ def shaped(shape: Shape, dtype: Any, weak_type: bool = False) -> ShapedArray:
 def canonicalize_shape(shape: Any) -> Shape:
     """`shape` as a tuple of ints, or a TypeError that says why it can't be one."""
     try:
-        return tuple(map(operator.index, shape))
+        return as_sizes(shape)
     except TypeError as error:
         message = f"Shapes must be 1D sequences of concrete values of integer type, got {shape}."
         if isinstance(error, TracerIntegerConversionError | ConcretizationTypeError):

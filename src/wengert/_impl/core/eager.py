@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wengert._impl.base import config, dtypes, flags
+from wengert._impl.base import config, dtypes
 from wengert._impl.core import hooks
 from wengert._impl.core.array import Array, ConcreteArray, as_array
+from wengert._impl.core.float_checks import check_finite, is_checking_floats
 from wengert._impl.core.jaxpr import Jaxpr, eval_jaxpr
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.staging import abstract_result, stage_closed
 from wengert._impl.core.trace import (
     Trace,
     Tracer,
-    current_source,
     escaped_tracer_error,
     state,
     use_trace,
@@ -108,7 +108,7 @@ class EagerTrace(Trace):
         else:
             result = _silent.copy().run(_wrap, plan.result, value)
         if is_checking_floats():
-            check_finite(primitive.name, result if primitive.multiple_results else [result])
+            check_finite(primitive.name, result if primitive.multiple_results else [result], values)
         return result
 
     def _decompose(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
@@ -153,11 +153,6 @@ def forget_kernels() -> None:
         cache.cache_clear()
 
 
-def is_checking_floats() -> bool:
-    values = flags.local.state.values  # every eager operation asks, so this skips the properties
-    return values["jax_debug_nans"] or values["jax_debug_infs"]
-
-
 def is_plainly_eager(x: Any) -> bool:
     """Whether a function of `x` may go straight to NumPy: nothing traces, checks or places it."""
     return (
@@ -171,19 +166,6 @@ def is_plainly_eager(x: Any) -> bool:
 def silently(function: Callable[..., Any], *args: Any) -> Any:
     """Call a function of NumPy's without its warnings about floating-point errors."""
     return _silent.copy().run(function, *args)
-
-
-def check_finite(operation: str, results: Sequence[ConcreteArray]) -> None:
-    """Raise for the NaNs and infinities that the debugging flags forbid."""
-    for x in results:
-        for flag, test, name in (
-            (config.debug_nans, np.isnan, "nan"),
-            (config.debug_infs, np.isinf, "inf"),
-        ):
-            if flag.value and x.aval.kind in "fc" and test(x.storage).any():
-                raise FloatingPointError(
-                    f"invalid value ({name}) encountered in {operation}, at {current_source()}"
-                )
 
 
 def evaluate_on_numpy(jaxpr: Jaxpr, args: Sequence[Any]) -> list[Any]:
@@ -204,7 +186,7 @@ def fused_when_large(
 
     Its Array arguments are traced, all others must be hashable, and it returns one Array. It is
     large from `threshold` elements: those of `size(*args)`, or else of its largest Array argument.
-    An `exact` function has the same bits either way, so it also moves to a kernel when called often.
+    An `exact` function has the same bits either way, so many small calls also get a kernel.
     """
 
     def decorate(function: Any) -> Any:

@@ -11,6 +11,7 @@ zeros: Callable[[Any], Any]  # of an abstract value
 broadcast_in_dim: Callable[[Any, Sequence[int], Sequence[int]], Any]
 transpose: Callable[[Any, Sequence[int]], Any]
 reduce_sum: Callable[[Any, Sequence[int]], Any]
+size_as_array: Callable[[Any], Any]  # of a symbolic size
 
 # runtime: compile a jaxpr without constants, once, and run it on concrete arrays
 run_compiled: Callable[[Any, Sequence[Any]], Sequence[Any]]

@@ -15,6 +15,7 @@ from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.effects import NO_EFFECTS, Effects
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.printing import format_eqn, format_jaxpr
+from wengert._impl.core.sizes import Scope
 from wengert._impl.core.trace import state
 
 _T = TypeVar("_T")
@@ -93,6 +94,10 @@ class Jaxpr:
         self.constvars, self.invars = list(constvars), list(invars)
         self.outvars, self.eqns = list(outvars), list(eqns)
         self._memo: dict[Hashable, Any] = {}
+
+    # Of an instance: the program with symbolic sizes, and their scope and values.
+    general: Jaxpr | None = None
+    sizes: tuple[Scope, tuple[int, ...]]
 
     # With these two, a jaxpr without constants serves wherever a closed one is expected.
     consts: tuple[Any, ...] = ()

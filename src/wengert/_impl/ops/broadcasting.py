@@ -14,6 +14,7 @@ from wengert._impl.core import hooks
 from wengert._impl.core.array import aval_of
 from wengert._impl.core.avals import Shape, ShapedArray, canonicalize_shape, shaped
 from wengert._impl.core.primitive import builtin
+from wengert._impl.core.sizes import Size
 from wengert._impl.ops.convert import convert
 from wengert._impl.ops.families import NUMBER, check_kind
 from wengert._impl.ops.scalars import scalar_like, to_array
@@ -183,7 +184,9 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, sharding: Any = None
     if value.aval.ndim:
         message = f"full must be called with scalar fill_value, got shape {value.shape}."
         raise TypeError(at_user_line(message))
-    return broadcast_in_dim(value, (shape,) if isinstance(shape, int | np.integer) else shape, ())
+    return broadcast_in_dim(
+        value, (shape,) if isinstance(shape, int | np.integer | Size) else shape, ()
+    )
 
 
 def full_like(

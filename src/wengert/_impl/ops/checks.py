@@ -24,6 +24,7 @@ from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.core.trace import current_source, state, use_trace
 from wengert._impl.ops import compare
 from wengert._impl.ops.bitwise import bitwise_and, bitwise_or
+from wengert._impl.ops.broadcasting import broadcast_shapes
 from wengert._impl.ops.families import align_batches
 from wengert._impl.ops.scalars import scalar_like
 
@@ -122,7 +123,7 @@ def check_index(
 
 def check_divisor(x: Any, y: Any) -> None:
     """Fail if the integer `y` has a zero. The operands broadcast as a primitive's do."""
-    shape = np.broadcast_shapes(x.shape, y.shape)
+    shape = broadcast_shapes(x.shape, y.shape)
     if y.aval.kind in "iu" and 0 not in shape:
         with _at_once(y):
             failed = compare.eq(y, scalar_like(y, 0))

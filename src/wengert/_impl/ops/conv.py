@@ -124,7 +124,7 @@ def _conv_shape(lhs: ShapedArray, rhs: ShapedArray, **params: Any) -> ShapedArra
             f"with feature_group_count={feature_groups} and batch_group_count={batch_groups}."
         )
     geometry, image = _geometry(params), spatial_sizes(lhs.shape, lhs_spec)
-    if min(padded_shape(image, geometry.padding, geometry.lhs_dilation), default=0) < 0:
+    if any(size < 0 for size in padded_shape(image, geometry.padding, geometry.lhs_dilation)):
         raise ValueError(f"The padding {geometry.padding} removes more than all of {image}.")
     sizes = geometry.output_sizes(image, spatial_sizes(rhs.shape, rhs_spec))
     shape = in_layout((batch // batch_groups, outputs, *sizes), out_spec)

@@ -11,6 +11,7 @@ from wengert._impl.base import dtypes
 from wengert._impl.core.array import Array, ConcreteArray, aval_of
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import builtin
+from wengert._impl.core.sizes import Size
 from wengert._impl.ops.families import batch_elementwise, sum_of_partials
 from wengert._impl.ops.scalars import cast, scalar, to_array
 
@@ -41,7 +42,7 @@ convert_element_type_p.batch = batch_elementwise(convert_element_type_p)
 def convert(x: Any, dtype: Any, weak_type: bool = False) -> Any:
     """`convert_element_type` to a dtype that is known to be canonical, without its warnings."""
     if not isinstance(x, Array):
-        if isinstance(x, int | float | complex | np.number | np.bool_):
+        if isinstance(x, int | float | complex | np.number | np.bool_ | Size):
             return scalar(x, dtype, weak_type)
         if isinstance(x, np.ndarray) and aval_of(x).kind != "0" and dtypes.kind(dtype) != "k":
             # Straight from the data, which may have more bits than its canonical dtype.

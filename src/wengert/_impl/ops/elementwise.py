@@ -109,7 +109,7 @@ def _mul_transpose(t: Any, x: Any, y: Any) -> list[Any]:
     _check_linear("mul", is_undefined_primal(x) != is_undefined_primal(y))
     if is_undefined_primal(x):
         return [unbroadcast(x, mul(t, y)), None]
-    return [None, unbroadcast(y, mul(x, t))]
+    return [None, unbroadcast(y, mul(t, x))]
 
 
 def _div_transpose(t: Any, x: Any, y: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from wengert._impl.core import hooks
 from wengert._impl.core.array import Array
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
 from wengert._impl.core.primitive import Primitive, Rule, builtin
+from wengert._impl.core.sizes import typical
 from wengert._impl.core.trace import state
 from wengert._impl.ops.scalars import to_array
 from wengert._impl.transforms.batching import Axis, move_axis
@@ -101,7 +102,9 @@ def align_batches(operands: Sequence[Any], axes: Sequence[Axis]) -> tuple[list[A
     rank = max(x.ndim + (axis is None) for x, axis in zip(operands, axes))
     # The largest operand keeps its layout.
     full = [
-        (x.size, axis) for x, axis in zip(operands, axes) if axis is not None and x.ndim == rank
+        (typical(x.size), axis)
+        for x, axis in zip(operands, axes)
+        if axis is not None and x.ndim == rank
     ]
     target = max(full)[1] if full else 0
 

@@ -17,11 +17,12 @@ from wengert._impl.base import dtypes
 from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.avals import Shape, ShapedArray
 from wengert._impl.core.primitive import builtin
+from wengert._impl.core.sizes import divides
 from wengert._impl.ops import compare
 from wengert._impl.ops import elementwise as ew
 from wengert._impl.ops import shape as shapes
 from wengert._impl.ops.bitwise import bitwise_and
-from wengert._impl.ops.broadcasting import broadcast_in_dim, broadcasted_iota
+from wengert._impl.ops.broadcasting import broadcast_in_dim, broadcast_shapes, broadcasted_iota
 from wengert._impl.ops.convert import convert_element_type
 from wengert._impl.ops.scalars import scalar_like
 from wengert._impl.transforms.batching import Axis, batch_size, move_axis, place_batch
@@ -114,7 +115,7 @@ def in_range(indices: Sequence[Any], limits: Sequence[int]) -> Any:
 def _common_shape(indices: Sequence[Any]) -> Shape:
     if len(indices) == 1:
         return indices[0].shape
-    return np.broadcast_shapes(*(index.shape for index in indices))
+    return broadcast_shapes(*(index.shape for index in indices))
 
 
 def _other_axes(rank: int, axes: Sequence[int]) -> list[int]:
@@ -131,7 +132,10 @@ def _selected_shape(x: Any, indices: Sequence[Any], axes: Sequence[int]) -> Shap
 
 def _gather_shape(x: ShapedArray, *indices: ShapedArray, axes: Shape) -> ShapedArray:
     result = x.with_shape(_selected_shape(x, indices, axes))
-    if result.size and not x.size:
+    sizes = (x.shape[axis] for axis in axes)
+    if result.size and any(
+        size == 0 or not divides(size, result.size) and size < 1 for size in sizes
+    ):
         raise IndexError(f"Cannot take elements from an empty axis of an array of shape {x.shape}.")
     return result
 

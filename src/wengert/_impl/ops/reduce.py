@@ -17,6 +17,7 @@ from wengert._impl.core.array import Array, ConcreteArray
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
 from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.primitive import Primitive, Rule, builtin
+from wengert._impl.core.sizes import assume_at_most
 from wengert._impl.core.staging import stage
 from wengert._impl.ops import elementwise as ops
 from wengert._impl.ops.broadcasting import int_tuple
@@ -285,7 +286,7 @@ def _position_of(name: str, extremum: Callable[..., Any]) -> Primitive:
         if x.aval.kind in "fc":
             hits = ops.bitwise_or(hits, ops.ne(x, x))
         size = x.shape[axes[0]]
-        counter = np.dtype(np.int32) if size < 2**31 else index_dtype
+        counter = np.dtype(np.int32) if assume_at_most(size, 2**31 - 1) else index_dtype
         indices = broadcasted_iota(counter, x.shape, axes[0])
         first = reduce_min(ops.select(hits, indices, scalar(size - 1, counter)), axes)
         return ops.convert(first, index_dtype)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
+from wengert._impl.core import hooks
 from wengert._impl.core.array import Array, ConcreteArray, as_array
 from wengert._impl.core.avals import ShapedArray, shaped
+from wengert._impl.core.primitive import builtin
+from wengert._impl.core.sizes import Size
 
 _scalars: dict[Any, tuple[ShapedArray, np.ndarray]] = {}
 _SCALAR_LIMIT = 2048
@@ -57,10 +61,24 @@ def _scalar_data(value: Any, dtype: Any) -> np.ndarray:
         return cast(np.asarray(value), dtype)
 
 
+# A symbolic size as a number.
+size_p = builtin(
+    "size",
+    lambda *, size, dtype, weak_type: shaped((), dtype, weak_type),
+    numpy_rule=lambda *, size, dtype, weak_type: cast(np.array(operator.index(size)), dtype),
+)
+hooks.size_as_array = lambda size: scalar(size, dtypes.default_int(), True)
+
+
 def scalar(value: Any, dtype: Any, weak_type: bool = False) -> Any:
-    """A Python or NumPy scalar as a concrete array of a canonical dtype, under any trace."""
+    """A Python or NumPy scalar as a concrete array of a canonical dtype, under any trace.
+
+    Only a symbolic size gives a traced one.
+    """
     # Equal numbers can convert differently: 0.0 and -0.0, or -1 and -1.0 to an unsigned type.
     cls = type(value)
+    if cls is Size:
+        return size_p.bind(size=value, dtype=dtype, weak_type=weak_type)
     exact = value if cls is int or (cls is float and value) else np.asarray(value).tobytes()
     key = (cls, exact, dtype, weak_type)
     entry = _scalars.get(key)

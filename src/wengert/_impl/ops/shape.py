@@ -6,12 +6,15 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core import hooks
 from wengert._impl.core.array import from_numpy
 from wengert._impl.core.avals import Shape, ShapedArray, canonicalize_shape
 from wengert._impl.core.primitive import builtin
+from wengert._impl.core.sizes import Size, is_static
 from wengert._impl.ops.broadcasting import (  # noqa: F401
     broadcast,
     broadcast_in_dim,
@@ -31,7 +34,7 @@ from wengert._impl.ops.broadcasting import (  # noqa: F401
     zeros_like_aval,
 )
 from wengert._impl.ops.families import canonicalize_axis
-from wengert._impl.ops.scalars import to_array
+from wengert._impl.ops.scalars import scalar, to_array
 from wengert._impl.ops.slicing import (  # noqa: F401
     concatenate,
     concatenate_p,
@@ -80,7 +83,7 @@ def reshape(
 ) -> Any:
     """The same elements in row-major order, after transposing by `dimensions` if that is given."""
     x = to_array(operand) if dimensions is None else transpose(operand, dimensions)
-    new_sizes = canonicalize_shape((new_sizes,) if type(new_sizes) is int else new_sizes)
+    new_sizes = canonicalize_shape((new_sizes,) if type(new_sizes) in (int, Size) else new_sizes)
     return x if new_sizes == x.aval.shape else reshape_p.bind(x, new_sizes=new_sizes)
 
 
@@ -196,7 +199,8 @@ def index_in_dim(operand: Any, index: int, axis: int = 0, keepdims: bool = True)
     if not -size <= index < size:
         message = f"index {index} is out of bounds for axis {axis} with size {size}"
         raise IndexError(at_user_line(message))
-    result = slice_in_dim(x, index % size, index % size + 1, axis=axis)
+    start = index + size if index < 0 else index
+    result = slice_in_dim(x, start, start + 1, axis=axis)
     return result if keepdims else squeeze(result, (axis,))
 
 
@@ -232,6 +236,8 @@ def tile(operand: Any, reps: Sequence[int]) -> Any:
 def shape_as_value(shape: Sequence[int]) -> Any:
     """A shape as a vector of integers."""
     sizes = canonicalize_shape(shape)
+    if not is_static(*sizes):
+        return stack([scalar(size, np.dtype(np.int32)) for size in sizes])
     return from_numpy(sizes, "int32" if max(sizes, default=0) < 2**31 else dtypes.default_int())
 
 

@@ -14,6 +14,7 @@ from wengert._impl.base.source import at_user_line
 from wengert._impl.core import hooks
 from wengert._impl.core.avals import Shape, ShapedArray, canonicalize_shape, shaped
 from wengert._impl.core.primitive import builtin
+from wengert._impl.core.sizes import as_size, as_sizes, range_length
 from wengert._impl.ops.broadcasting import (
     broadcast_in_dim,
     full,
@@ -40,7 +41,7 @@ def _slice_shape(
     elif any(stride <= 0 for stride in strides):
         problem = "strides must be positive"
     else:
-        return x.with_shape(map(len, map(range, start_indices, limit_indices, strides)))
+        return x.with_shape(map(range_length, start_indices, limit_indices, strides))
     raise TypeError(
         f"slice {problem}, got start_indices {start_indices}, limit_indices {limit_indices} and "
         f"strides {strides} for operand shape {x.shape}."
@@ -54,7 +55,7 @@ def _slice_numpy(x: Any, *, start_indices: Shape, limit_indices: Shape, strides:
 
 
 def _dilated(size: int, interior: int) -> int:
-    return size + max(size - 1, 0) * interior
+    return size + max(size - 1, 0) * interior if interior else size
 
 
 def _slice_transpose(
@@ -100,7 +101,7 @@ def slice_in_dim(
     size, strides[axis] = limits[axis], stride
     for bounds, index in ((starts, start_index), (limits, limit_index)):
         if index is not None:
-            index = operator.index(index)
+            index = as_size(index)
             bounds[axis] = index + size if index < 0 else index
     return slice(x, starts, limits, strides)
 
@@ -132,10 +133,12 @@ def _pad_shape(x: ShapedArray, value: ShapedArray, *, padding_config: Padding) -
         problem = "needs one (low, high, interior) for each axis"
     elif any(interior < 0 for _, _, interior in padding_config):
         problem = "interior padding must be nonnegative"
-    elif min(shape := _padded_shape(x.shape, padding_config), default=0) < 0:
+    elif any(size < 0 for size in _padded_shape(x.shape, padding_config)):
         problem = "would leave an axis with a negative size"
     else:
-        return shaped(shape, x.dtype, x.weak_type and value.weak_type)
+        return shaped(
+            _padded_shape(x.shape, padding_config), x.dtype, x.weak_type and value.weak_type
+        )
     raise ValueError(f"pad {problem}, got {padding_config} for operand shape {x.shape}.")
 
 
@@ -196,7 +199,7 @@ def pad(operand: Any, padding_value: Any, padding_config: Sequence[Sequence[int]
     x, value, config = (
         to_array(operand),
         to_array(padding_value),
-        tuple(map(int_tuple, padding_config)),
+        tuple(map(as_sizes, padding_config)),
     )
     if config == ((0, 0, 0),) * x.aval.ndim and value.aval is x.aval.with_shape(()):
         return x

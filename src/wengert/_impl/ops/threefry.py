@@ -16,6 +16,7 @@ from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
 from wengert._impl.core.eager import EAGER
 from wengert._impl.core.primitive import builtin
+from wengert._impl.core.sizes import assume_at_most
 from wengert._impl.core.trace import state
 from wengert._impl.ops.bitwise import (
     bitcast_convert_type,
@@ -148,9 +149,10 @@ def _derive_now(key: Any, counters: Sequence[int], shape: Shape) -> ConcreteArra
 def _hash_positions(key: Any, shape: Shape) -> Sequence[Any]:
     """The hash of each element's row-major position, as a 64-bit counter."""
     size = math.prod(shape)
-    positions = iota_p.bind(dtype=U32 if size <= _MASK else U64, shape=(size,), dimension=0)
+    is_short = assume_at_most(size, _MASK)
+    positions = iota_p.bind(dtype=U32 if is_short else U64, shape=(size,), dimension=0)
     positions = reshape(positions, shape)
-    low, high = (positions, scalar(0, U32)) if size <= _MASK else split_words(positions)
+    low, high = (positions, scalar(0, U32)) if is_short else split_words(positions)
     return threefry2x32_p.bind(*_words_of(key), high, low)
 
 
@@ -183,7 +185,7 @@ def threefry_split(key: Any, shape: Shape) -> Any:
     size = math.prod(shape)
     if not config.threefry_partitionable.value:
         return _keys_like(key, *unstack(reshape(_older_stream(key, 2 * size), (*shape, 2)), -1))
-    if 0 < size <= _HANDFUL and _is_evaluated(key):
+    if _is_evaluated(key) and 0 < size <= _HANDFUL:
         return _derive_now(key, range(size), shape)
     return _keys_like(key, *_hash_positions(key, shape))
 

@@ -9,12 +9,15 @@ from typing import Any
 
 from wengert._impl.core import hooks
 from wengert._impl.core.array import ConcreteArray
-from wengert._impl.core.eager import check_finite, evaluate_on_numpy, is_checking_floats
+from wengert._impl.core.eager import evaluate_on_numpy
+from wengert._impl.core.float_checks import check_finite, is_checking_floats
 from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.trace import Tracer, escaped_tracer_error
 from wengert._impl.runtime import engine
+from wengert._impl.runtime.general_code import GeneralCode
 from wengert._impl.runtime.native_program import KernelTime, NativeProgram
 from wengert._impl.runtime.placement import with_placement
+from wengert._impl.runtime.program_cache import Code
 
 # While there are any, programs time their kernels, and each listener is told after each call.
 kernel_listeners: list[Callable[[list[KernelTime]], None]] = []
@@ -48,15 +51,27 @@ class Executable:
         # An output that is simply an input shares its storage, and the native code never sees it.
         positions = {var: i for i, var in enumerate(jaxpr.invars)}
         self._forwarded = [positions.get(atom) for atom in jaxpr.outvars]
-        computed = [x for x, source in zip(jaxpr.outvars, self._forwarded) if source is None]
-        self._computing = (
-            jaxpr if len(computed) == len(jaxpr.outvars) else jaxpr.replace(outvars=computed)
-        )
+        self._computing = self._computed_part(jaxpr)
         self._reused = _reuse_donations(
-            self._computing, [i for i in donated if i not in self._forwarded]
+            self._computed_part(jaxpr.general or jaxpr),
+            [i for i in donated if i not in self._forwarded],
         )
-        self._native = NativeProgram(self._computing, self._reused) if _has_native_code() else None
+        self._native = None
+        if _has_native_code():
+            self._native = NativeProgram(self._computing, self._reused, code=self._shared_code())
         self.keeps_inputs = bool(donated) or self._computing is not jaxpr or self._native is None
+
+    def _computed_part(self, jaxpr: Jaxpr) -> Jaxpr:
+        computed = [x for x, source in zip(jaxpr.outvars, self._forwarded) if source is None]
+        return jaxpr if len(computed) == len(jaxpr.outvars) else jaxpr.replace(outvars=computed)
+
+    def _shared_code(self) -> Code | None:
+        """The code for all sizes, if this is one instance of such a program."""
+        if (general := self.jaxpr.general) is None:
+            return None
+        scope, values = self.jaxpr.sizes
+        compile = lambda: GeneralCode(self._computed_part(general), self._reused, scope)
+        return general.memoize(("code", self.donated), compile).at(values)
 
     @property
     def call(self) -> Callable[..., Any]:

@@ -48,7 +48,7 @@ class _Describer:
 
     def constant(self, array: Any) -> str:
         data = array.storage
-        if data.size <= LARGEST_FOLDED or array.aval.kind == "c":
+        if data.size <= LARGEST_FOLDED or array.aval.kind in "ck":  # these may be taken apart
             return f"{self.aval(array.aval)}={data.tobytes().hex()}"
         if id(data) not in self._positions:
             self._positions[id(data)] = len(self.constants)

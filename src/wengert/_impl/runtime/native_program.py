@@ -50,14 +50,16 @@ def _raise_for(status: int) -> None:
 class NativeProgram:
     """`call(*arrays)` gives the outputs that take no input's memory, or None on a mismatch."""
 
-    def __init__(self, jaxpr: Jaxpr, reused: dict[int, int], timed: bool = False) -> None:
+    def __init__(
+        self, jaxpr: Jaxpr, reused: dict[int, int], timed: bool = False, code: Code | None = None
+    ) -> None:
         self._jaxpr, self._reused, self._is_timed = jaxpr, reused, timed
         self._timed_steps: list[tuple[str, Source]] = []
         is_debugged = timed or config.enable_checks.value or config.check_bounds.value
-        found = None if is_debugged else fingerprint(jaxpr)
+        found = None if code or is_debugged else fingerprint(jaxpr)
         key = found and f"{found.digest} {reused} {config.enable_x64.value}"
         large = found.constants if found else []
-        code = (key and program_cache.find(key)) or self._build(key, large)
+        code = code or (key and program_cache.find(key)) or self._build(key, large)
         avals = [aval for i, aval in enumerate(jaxpr.out_avals) if i not in reused]
         avals += [shaped((len(self._timed_steps), 2, 2), np.dtype(np.int64))] * timed
         self.arena_bytes = code.arena_bytes

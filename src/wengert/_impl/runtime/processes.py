@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from wengert._impl.control.spmd.failure import raise_if
+from wengert._impl.control.failure import raise_if
 from wengert._impl.core.array import from_numpy
 from wengert._impl.ops.compare import ne
 from wengert._impl.ops.messages import Channel, RemoteSpan

@@ -9,6 +9,7 @@ from wengert._impl.base import config
 from wengert._impl.base.lists import merge, where, where_not
 from wengert._impl.core import hooks
 from wengert._impl.core.array import as_array, aval_of
+from wengert._impl.core.float_checks import BACKWARD, SELECTED, is_checking_floats
 from wengert._impl.core.jaxpr import Jaxpr, Var
 from wengert._impl.core.staging import stage_closed
 from wengert._impl.core.trace import state
@@ -71,6 +72,8 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
         return sums.pop(var) if var in sums else Zero(var.aval)
 
     previous, linear_eqns = (state.source, state.scope), []
+    is_explained, marks = is_checking_floats(), [x for x in state.scope if x == SELECTED]
+    selected: set[Var] = set()
     state.scope = ()  # the equations carry the scopes that they were recorded in
     try:
         for eqn in jaxpr.eqns:
@@ -92,6 +95,11 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
                     f"implemented. It is applied to a tangent at {eqn.source_info}; a JVP rule "
                     "must be linear in its tangents."
                 )
+            if is_explained:
+                state.scope = (*marks, BACKWARD)
+                if primitive.name == "select_n" or not selected.isdisjoint(eqn.outvars):
+                    selected.update(eqn.invars)
+                    state.scope += (SELECTED,)
             given = list(map(take, eqn.outvars))
             pulled = primitive.transpose(
                 given if primitive.multiple_results else given[0],

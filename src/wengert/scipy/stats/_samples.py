@@ -109,6 +109,6 @@ def sem(
     (a,) = promote_args_inexact("sem", a)
     if nan_policy == "propagate":
         spread = a.std(axis, ddof=ddof, keepdims=keepdims)
-        return spread / math.sqrt(a.size / max(spread.size, 1))
+        return spread / (a.size // max(spread.size, 1)) ** 0.5
     spread = jnp.nanstd(a, axis, ddof=ddof, keepdims=keepdims)
     return spread / jnp.sqrt((a == a).sum(axis, keepdims=keepdims).astype(spread.dtype))

@@ -22,6 +22,7 @@ from wengert._impl.compiler.loop_ir.program import (
     Step,
     Transpose,
 )
+from wengert._impl.core.sizes import common_divisor, is_static, typical
 
 _MOST_MEMBERS = 16
 _MOST_EXPRESSIONS = 400  # in one kernel
@@ -96,10 +97,11 @@ def _splits_itself(step: Step) -> bool:
     if not isinstance(step, Matmul):
         return False
     if step.batch:
-        return step.batch[0] < _FEWEST_PARTS and step.m * step.n * step.k >= 16 * _TASK_WORK
+        is_large = typical(step.m * step.n * step.k) >= 16 * _TASK_WORK
+        return typical(step.batch[0]) < _FEWEST_PARTS and is_large
     return (
-        step.m < 2 * _MATMUL_ROWS
-        or step.n * step.k * step.result.dtype.itemsize > _SHARED_MATRIX_BYTES
+        typical(step.m) < 2 * _MATMUL_ROWS
+        or typical(step.n * step.k) * step.result.dtype.itemsize > _SHARED_MATRIX_BYTES
     )
 
 
@@ -122,8 +124,8 @@ class _Cluster:
                 if len(members) == 1 or kernel.rows == members[i].rows:
                     members[i] = kernel
                     return True
-        rows = {step.rows, *(member.rows for member in members)}
-        if len(members) >= _MOST_MEMBERS or not all(local) or math.gcd(*rows) < _FEWEST_PARTS:
+        parts = common_divisor(step.rows, *(member.rows for member in members))
+        if len(members) >= _MOST_MEMBERS or not all(local) or typical(parts) < _FEWEST_PARTS:
             return False
         if (
             _splits_itself(step)
@@ -182,16 +184,17 @@ def _tile_size(members: Sequence[RowStep], parts: int) -> int:
     if parts == 1 or _splits_itself(members[0]):
         return parts
     work = sum(member.work for member in members)
-    if work < _THREADED_WORK:
-        return parts
+    whole, parts = parts, typical(parts)
+    if work < _THREADED_WORK:  # but a size that is not known yet may be much larger
+        return whole if is_static(whole) else 1 << (_THREADED_WORK * parts // work).bit_length() - 1
     by_rows = {a.buffer.home for x in members for a in x.accesses if a.by_rows}
-    for_cache = -(-sum(buffer.nbytes for buffer in by_rows) // _TILE_BYTES)
+    for_cache = -(-sum(typical(buffer.nbytes) for buffer in by_rows) // _TILE_BYTES)
     tiles = max(min(work // _TASK_WORK, _TASKS), for_cache)
     unit = 1
     for member in members:
-        share = member.rows // parts
+        share = typical(member.rows // whole)
         if isinstance(member, Matmul) and not member.batch:
-            tiles = min(tiles, max(member.rows // _MATMUL_ROWS, 1))
+            tiles = min(tiles, max(typical(member.rows) // _MATMUL_ROWS, 1))
         elif isinstance(member, Transpose) and member.strides[0] == 1:
             tiles = min(tiles, max(member.rows // _BLOCK_ROWS, 1))
         elif isinstance(member, Kernel):
@@ -205,8 +208,9 @@ def _tile_size(members: Sequence[RowStep], parts: int) -> int:
 
 def _row_unit(kernel: Kernel) -> int:
     """The rows that make whole vectors, for a kernel whose vectors may run across rows."""
-    per_row = math.prod(n for i, n in enumerate(kernel.extents[1:], 1) if not kernel.inner >> i & 1)
-    is_wide = max(kernel.extents[1:], default=1) >= 64
+    extents = list(map(typical, kernel.extents[1:]))
+    per_row = math.prod(n for i, n in enumerate(extents, 1) if not kernel.inner >> i & 1)
+    is_wide = max(extents, default=1) >= 64
     return 1 if is_wide else 16 // math.gcd(per_row, 16)
 
 
@@ -231,19 +235,16 @@ def _group(members: list[RowStep], private: set[Buffer]) -> Group:
                 for x in member.statements
             ]
             members[i] = dataclasses.replace(member, statements=statements)
-    parts = math.gcd(*(member.rows for member in members))
+    parts = common_divisor(*(member.rows for member in members))
     tile = _tile_size(members, parts)
     accesses = [a for member in members for a in member.accesses]
-    scattered = {a.buffer.home for a in accesses if not a.by_rows and tile < parts}
+    scattered = {a.buffer.home for a in accesses if not a.by_rows and tile != parts}
     local, room = [], _LOCAL_BYTES
     for buffer in dict.fromkeys(a.buffer.home for a in accesses):
-        if (
-            buffer in private
-            and buffer not in scattered
-            and (size := buffer.nbytes * tile // parts) <= room
-        ):
-            local.append(buffer)
-            room -= size
+        if buffer in private and buffer not in scattered:
+            if is_static(size := buffer.nbytes * tile // parts) and size <= room:
+                local.append(buffer)
+                room -= size
     return Group(members, parts, tile, local)
 
 

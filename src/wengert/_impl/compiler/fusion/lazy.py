@@ -13,6 +13,7 @@ from wengert._impl.compiler.loop_ir import expressions as ir
 from wengert._impl.compiler.loop_ir.expressions import ZERO, Expr, Index
 from wengert._impl.compiler.loop_ir.program import Buffer
 from wengert._impl.compiler.primitives import python_numbers
+from wengert._impl.core.sizes import typical
 
 Shape = tuple[int, ...]
 Indices = Sequence[Index]
@@ -54,6 +55,10 @@ class Lazy:
             self._last = indices, guard, self._element(indices, guard)
         return self._last[2]
 
+    def traffic(self) -> int:
+        """About how many elements its buffers hold."""
+        return sum(typical(buffer.size) for buffer in self.reads)
+
     def now_in(self, buffer: Buffer) -> None:
         """From now on the elements are read from `buffer`, also by arrays made of this one."""
         self.buffer, self.cost, self.depth, self.reads = buffer, 0, 0, frozenset([buffer])
@@ -86,6 +91,10 @@ def elementwise(operation: str, operands: Sequence[Lazy], shape: Shape, dtype: n
 
 def iota(shape: Shape, dtype: np.dtype, axis: int) -> Lazy:
     return Lazy(shape, dtype, lambda indices, guard: ir.index_value(indices[axis], dtype))
+
+
+def size_value(size: int, dtype: np.dtype) -> Lazy:
+    return Lazy((), dtype, lambda indices, guard: ir.index_value(ZERO + size, dtype))
 
 
 def broadcast(x: Lazy, shape: Shape, axes: Sequence[int]) -> Lazy:
@@ -131,7 +140,10 @@ def reshape(x: Lazy, shape: Shape) -> Lazy:
         while (new := math.prod(shape[new_start:new_end])) != (
             old := math.prod(x.shape[old_start:old_end])
         ):
-            new_end, old_end = (new_end + 1, old_end) if new < old else (new_end, old_end + 1)
+            if old_end >= len(x.shape) or new_end < len(shape) and typical(new) < typical(old):
+                new_end += 1
+            else:
+                old_end += 1
         runs.append((slice(new_start, new_end), x.shape[old_start:old_end]))
         new_start, old_start = new_end, old_end
     return _view(
@@ -149,7 +161,7 @@ def pad(x: Lazy, filler: Lazy, shape: Shape, config: Sequence[tuple[int, int, in
         for index, size, (low, _, gap) in zip(indices, x.shape, config):
             index -= low
             inside = ir.both(inside, ir.within(index, 0, (size - 1) * (gap + 1)))
-            if gap and size > 1:
+            if gap and size != 1:
                 inside = ir.both(inside, ir.within(index % (gap + 1), 0, 0))
                 index //= gap + 1
             source.append(ZERO if size == 1 else index)
@@ -173,7 +185,7 @@ def concatenate(pieces: Sequence[Lazy], axis: int, shape: Shape) -> Lazy:
             size = piece.shape[axis]
             inside = ir.within(index, 0, size - 1)
             if inside.op != "constant" or inside.detail:
-                place = [*indices[:axis], index if size > 1 else ZERO, *indices[axis + 1 :]]
+                place = [*indices[:axis], index if size != 1 else ZERO, *indices[axis + 1 :]]
                 own = piece.at(place, ir.both(guard, inside))
                 value = (
                     own if value is None else ir.apply("select", (inside, value, own), own.dtype)

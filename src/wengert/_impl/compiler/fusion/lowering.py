@@ -33,11 +33,13 @@ from wengert._impl.compiler.loop_ir.program import (
     Switch,
     While,
 )
+from wengert._impl.compiler.primitives import is_small
 from wengert._impl.compiler.routines.sort import needs_scratch
 from wengert._impl.compiler.simplify.contraction import count_uses
 from wengert._impl.control import retrace
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
+from wengert._impl.core.sizes import typical
 
 _DEEPEST = 96  # operations nested in one expression, which bounds recursion and kernel size
 _COSTLIEST = 1000
@@ -49,8 +51,8 @@ def _buffer(kind: str, aval: ShapedArray) -> Buffer:
 
 
 def _fits_registers(eqn: Equation, operands: Sequence[Lazy]) -> bool:
-    limit, name = primitives.register_limit(), eqn.primitive.name
-    if eqn.outvars[0].aval.size > limit or any(x.size > limit for x in operands):
+    name = eqn.primitive.name
+    if not (is_small(eqn.outvars[0].aval.size) and all(is_small(x.size) for x in operands)):
         return False
     if name in primitives.INDEXING:
         fixed = operands[1 if name in ("gather", "dynamic_slice") else 2 :]
@@ -61,10 +63,10 @@ def _fits_registers(eqn: Equation, operands: Sequence[Lazy]) -> bool:
 
 def _worth_storing(x: Lazy) -> bool:
     """Whether an array that is read more than once is better stored than computed each time."""
-    traffic = sum(buffer.size for buffer in x.reads)
-    if traffic <= x.size // 8 and x.size * x.dtype.itemsize > _CACHE_BYTES:
+    traffic, size = x.traffic(), typical(x.size)
+    if traffic <= size // 8 and size * x.dtype.itemsize > _CACHE_BYTES:
         return x.cost > 24
-    return x.cost > (3 if traffic < 2 * x.size else 0)
+    return x.cost > (3 if traffic < 2 * size else 0)
 
 
 def _interior_values(jaxpr: Jaxpr) -> set[Var]:
@@ -97,8 +99,7 @@ def _read_in_order(jaxpr: Jaxpr) -> set[Any]:
 class _Lowering(BlockBuilder):
     def run(self, jaxpr: Jaxpr, args: Sequence[Lazy]) -> list[Lazy]:
         env: dict[Any, Lazy] = dict(zip(jaxpr.invars, args))
-        uses, outputs, limit = count_uses(jaxpr), set(jaxpr.outvars), primitives.register_limit()
-
+        uses, outputs = count_uses(jaxpr), set(jaxpr.outvars)
         interior, self._read_in_order = _interior_values(jaxpr), _read_in_order(jaxpr)
 
         def read(atom: Any) -> Lazy:
@@ -117,7 +118,7 @@ class _Lowering(BlockBuilder):
             shared = uses[var] > 1 and (_worth_storing(x) or var in outputs and x.cost)
             if var in interior:
                 x.cost, shared = x.cost / uses[var], False  # its readers add their shares up again
-            if x.size <= limit or x.depth > _DEEPEST or x.cost > _COSTLIEST or shared:
+            if is_small(x.size) or x.depth > _DEEPEST or x.cost > _COSTLIEST or shared:
                 self.store(x)
         return list(map(read, jaxpr.outvars))
 
@@ -130,6 +131,8 @@ class _Lowering(BlockBuilder):
             return lazy.reshape(operands[0], shape)
         if name == "iota":
             return lazy.iota(shape, dtype, params["dimension"])
+        if name == "size":
+            return lazy.size_value(params["size"], dtype)
         if _fits_registers(eqn, operands):
             result = self.temporary(aval.size, dtype)
             self.block.steps.append(RegisterOp(eqn, list(map(self.store, operands)), result))
@@ -164,13 +167,13 @@ class _Lowering(BlockBuilder):
             case "pad":
                 return lazy.pad(x, rest[0], shape, params["padding_config"])
             case "windows":
-                if x.cost and aval.size > x.size:
+                if x.cost and typical(aval.size) > typical(x.size):
                     self.store(x)
                 return lazy.windows(x, shape, params["strides"], params["dilation"])
             case "dynamic_slice":
                 return self.note_partial_read(lazy.dynamic_slice(x, rest, shape))
             case "gather":
-                if x.cost and aval.size >= x.size // 4:
+                if x.cost and typical(aval.size) >= typical(x.size) // 4:
                     self.store(x)
                 return self.note_partial_read(lazy.gather(x, rest, params["axes"], shape))
             case "concatenate" if updates.is_cheap_to_join(operands, params["dimension"]):
@@ -224,7 +227,7 @@ class _Lowering(BlockBuilder):
 
     def _passed_in(self, x: Lazy) -> Lazy:
         """`x` for an inner block: stored, unless it only repeats something smaller."""
-        if x.buffer is None and not x.cost and sum(buffer.size for buffer in x.reads) < x.size:
+        if x.buffer is None and not x.cost and x.traffic() < typical(x.size):
             return Lazy(x.shape, x.dtype, x.at, [x])  # the block may store this one for itself
         return lazy.stored(self.store(x), x.shape)
 
@@ -311,7 +314,7 @@ class _Lowering(BlockBuilder):
         for i, var in enumerate(eqn.outvars):
             # A result that some branch makes by updating an operand starts out as that operand.
             source = next((j for x in branches if (j := _updated_input(x, i)) is not None), None)
-            if source is None or source in updated or var.aval.size <= primitives.register_limit():
+            if source is None or source in updated or is_small(var.aval.size):
                 results.append(self._result_buffer(var.aval))
             else:
                 values[source] = updated[source] = self.updatable(values[source])

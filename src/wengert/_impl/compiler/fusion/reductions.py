@@ -13,6 +13,7 @@ from wengert._impl.compiler.fusion.lazy import Indices, Lazy
 from wengert._impl.compiler.fusion.storing import BlockBuilder
 from wengert._impl.compiler.loop_ir import expressions as ir
 from wengert._impl.compiler.loop_ir.program import Matmul, Matrices, Statement
+from wengert._impl.core.sizes import at_most, is_static, typical
 
 _UNROLLED = 4  # reductions this short are plain arithmetic
 _LONGEST_CHAIN = 1024  # additions into one accumulator, which bounds the rounding error
@@ -23,29 +24,35 @@ _THREADED_SIZE = 1 << 16
 
 def reduce(builder: BlockBuilder, x: Lazy, operation: str, axes: Sequence[int]) -> Lazy:
     """Long reductions go through partial results, cut by shape alone and never by thread count."""
-    length = math.prod(x.shape[axis] for axis in axes)
+    sizes = list(map(typical, x.shape))
+    length, size = math.prod(sizes[axis] for axis in axes), math.prod(sizes)
     if length == 1 or length <= _UNROLLED and x.cost <= 16:
         return lazy.unrolled_reduction(x, operation, axes)
-    long_axes = [axis for axis, size in enumerate(x.shape) if size > 1]
-    along_rows = long_axes[-1] in axes and x.shape[long_axes[-1]] >= 8
+    long_axes = [axis for axis, n in enumerate(sizes) if n > 1]
+    along_rows = long_axes[-1] in axes and sizes[long_axes[-1]] >= 8
     block = _ROW_BLOCK if along_rows else _COLUMN_BLOCK
-    streams = x.size * x.dtype.itemsize >= 1 << 20 and any(
-        buffer.size >= x.size for buffer in x.reads
+    streams = size * x.dtype.itemsize >= 1 << 20 and any(
+        typical(buffer.size) >= size for buffer in x.reads
     )
-    if not along_rows and streams and x.size // length >= 256:
+    if not along_rows and streams and size // length >= 256:
         block = _WIDE_COLUMN_BLOCK
     too_long = length > _LONGEST_CHAIN * (16 if along_rows else 1)
-    one_task = long_axes[0] in axes and x.size >= _THREADED_SIZE and length >= 2 * block
-    if too_long or one_task:
+    one_task = long_axes[0] in axes and size >= _THREADED_SIZE and length >= 2 * block
+    may_be_long = not is_static(*(x.shape[axis] for axis in axes))
+    if too_long or one_task or may_be_long:
         first = next(axis for axis in long_axes if axis in axes)
         others = [axis for axis in axes if axis != first]
-        rest = length // x.shape[first]
+        rest = length // sizes[first]
         if rest >= max(block // 16, 2):
             partial = reduce(builder, x, operation, others)
             return reduce(
                 builder, partial, operation, [first - sum(axis < first for axis in others)]
             )
         return _reduce_in_blocks(builder, x, operation, first, others, block // rest)
+    return _reduce_at_once(builder, x, operation, axes)
+
+
+def _reduce_at_once(builder: BlockBuilder, x: Lazy, operation: str, axes: Sequence[int]) -> Lazy:
     shape = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
     result = builder.temporary(math.prod(shape), x.dtype)
 
@@ -62,9 +69,13 @@ def _reduce_in_blocks(
 ) -> Lazy:
     """Reduce `axis` in blocks of about `block`, with the `others`, and then over the blocks."""
     size, rank = x.shape[axis], len(x.shape)
-    fitting = [n for n in range(block, block // 2, -1) if size % n == 0]
-    block = max(fitting, key=lambda n: min(n & -n, 64), default=block)
-    count, left = divmod(size, block)
+    if is_static(size):
+        fitting = [n for n in range(block, block // 2, -1) if size % n == 0]
+        block = max(fitting, key=lambda n: min(n & -n, 64), default=block)
+    count = size // block
+    left = size - count * block
+    # Of all loops, only these two may turn out to have no iterations.
+    finish = reduce if is_static(size) else _reduce_at_once
 
     def between(start: int, end: int) -> Lazy:
         shape = (*x.shape[:axis], end - start, *x.shape[axis + 1 :])
@@ -76,10 +87,10 @@ def _reduce_in_blocks(
     partial = reduce(
         builder, blocks, operation, sorted([axis + 1, *(a + (a > axis) for a in others)])
     )
-    total = reduce(builder, partial, operation, [axis - sum(a < axis for a in others)])
+    total = finish(builder, partial, operation, [axis - sum(a < axis for a in others)])
     if not left:
         return total
-    rest = reduce(builder, between(size - left, size), operation, sorted([axis, *others]))
+    rest = finish(builder, between(size - left, size), operation, sorted([axis, *others]))
     return lazy.elementwise(operation, [total, rest], total.shape, x.dtype)
 
 
@@ -105,19 +116,23 @@ def _as_matrices(x: Lazy, groups: Sequence[Sequence[int]]) -> Matrices | None:
     if x.cost:
         return None
     element = x.at(
-        [ir.variable(axis, size) if size > 1 else ir.ZERO for axis, size in enumerate(x.shape)]
+        [ir.variable(axis, size) if size != 1 else ir.ZERO for axis, size in enumerate(x.shape)]
     )
-    if element.op != "load" or any(atom.op != "var" or c < 0 for atom, c in element.index.terms):
+    if element.op != "load" or any(
+        atom.op != "var" or not at_most(0, c) for atom, c in element.index.terms
+    ):
         return None
     strides = []
     for group in groups[1:]:
-        steps = [(element.index.stride(axis), x.shape[axis]) for axis in group if x.shape[axis] > 1]
+        steps = [
+            (element.index.stride(axis), x.shape[axis]) for axis in group if x.shape[axis] != 1
+        ]
         if any(outer != inner * size for (outer, _), (inner, size) in zip(steps, steps[1:])):
             return None
         strides.append(steps[-1][0])
     if 1 not in strides:
         return None
-    batch_strides = tuple(element.index.stride(axis) for axis in groups[0] if x.shape[axis] > 1)
+    batch_strides = tuple(element.index.stride(axis) for axis in groups[0] if x.shape[axis] != 1)
     return Matrices(element.detail, element.index.offset, batch_strides, (strides[0], strides[1]))
 
 
@@ -146,24 +161,20 @@ def dot(builder: BlockBuilder, left: Lazy, right: Lazy, dimension_numbers: Any) 
     batch, m, k = (tuple(left.shape[a] for a in axes) for axes in (left_batch, rows, left_inner))
     n = tuple(right.shape[a] for a in columns)
     shape, (height, width, depth) = batch + m + n, map(math.prod, (m, n, k))
-    if (
-        left.dtype.kind == "f"
-        and min(height, width) > 2
-        and depth > _UNROLLED
-        and height * width > 16
-    ):
+    is_deep, sides = typical(depth) > _UNROLLED, (typical(height), typical(width))
+    if left.dtype.kind == "f" and is_deep and min(sides) > 2 and math.prod(sides) > 16:
         result = builder.temporary(math.prod(shape), left.dtype)
         a = _matrices(builder, left, (left_batch, rows, left_inner))
         b = _matrices(builder, right, (right_batch, right_inner, columns))
-        sizes = tuple(size for size in batch if size > 1)
+        sizes = tuple(size for size in batch if size != 1)
         builder.block.steps.append(
             Matmul(builder.source, sizes, height, width, depth, a, b, result)
         )
         return lazy.stored(result, shape)
 
     # The contracted axes go where the larger operand has them, so that it is read in order.
-    larger, inner = (left, left_inner) if left.size >= right.size else (right, right_inner)
-    inner_last = not inner or max(inner) == len(larger.shape) - 1 or depth <= _UNROLLED
+    larger, inner = max((left, left_inner), (right, right_inner), key=lambda x: typical(x[0].size))
+    inner_last = not inner or max(inner) == len(larger.shape) - 1 or not is_deep
     labels = [
         (group, i)
         for group in (("b", "m", "n", "k") if inner_last else ("b", "k", "m", "n"))

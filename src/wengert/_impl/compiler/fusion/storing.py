@@ -13,6 +13,7 @@ from wengert._impl.compiler.fusion.lazy import Indices, Lazy, Shape, stored, tra
 from wengert._impl.compiler.loop_ir import expressions as ir
 from wengert._impl.compiler.loop_ir.expressions import ZERO
 from wengert._impl.compiler.loop_ir.program import Block, Buffer, Copy, Kernel, Statement, Transpose
+from wengert._impl.core.sizes import common_divisor, divides, is_static, typical
 
 _REPEATED_COST = 2  # the most work that is done again each time an element is broadcast
 _TURNED_SIDE, _TURNED_SIZE = 8, 1 << 13  # from here, transposing in registers beats gathering
@@ -87,6 +88,8 @@ class BlockBuilder:
 
     def transposed(self, x: Lazy, order: Sequence[int]) -> Lazy:
         """`x` transposed: stored, if otherwise every vector would have to be gathered."""
+        if not is_static(x.size):
+            return transpose(x, order)
         shape: list[int] = []
         strides: list[int] = []
         for axis in order:
@@ -99,7 +102,7 @@ class BlockBuilder:
         narrow = min(shape[-1], shape[strides.index(1)]) < _TURNED_SIDE
         if strides[-1] == 1 or narrow or x.size < _TURNED_SIZE or x.dtype.itemsize not in (4, 8):
             return transpose(x, order)
-        if sum(buffer.size for buffer in x.reads) < x.size:  # a broadcast has no layout to change
+        if x.traffic() < x.size:  # a broadcast has no layout to change
             return transpose(x, order)
         result = self.temporary(x.size, x.dtype)
         self.block.steps.append(
@@ -109,14 +112,14 @@ class BlockBuilder:
 
     def before_repeating(self, x: Lazy, size: int) -> Lazy:
         """`x`, stored if computing it again for each of `size` elements would be wasteful."""
-        if x.cost > _REPEATED_COST and x.size < size:
+        if x.cost > _REPEATED_COST and typical(x.size) < typical(size):
             self.store(x)
         return x
 
     def note_partial_read(self, x: Lazy) -> Lazy:
         """Remember a slice, so that it doesn't keep its source from being updated in place."""
         for buffer in x.reads:
-            if buffer.size > x.size:
+            if typical(buffer.size) > typical(x.size):
                 self._partial_reads.setdefault(buffer, []).append(x)
         return x
 
@@ -136,8 +139,11 @@ def _helpful_cut(kernel: Kernel) -> tuple[int, int] | None:
     for expr in kernel.expressions:
         if expr.op in ("quotient", "remainder"):
             for atom, coefficient in expr.index.terms:
-                factor = expr.detail // math.gcd(coefficient, expr.detail)
-                if atom.op == "var" and factor <= atom.high and (atom.high + 1) % factor == 0:
+                factor, extent = (
+                    expr.detail // common_divisor(coefficient, expr.detail),
+                    atom.high + 1,
+                )
+                if atom.op == "var" and factor not in (1, extent) and divides(factor, extent):
                     return atom.detail, factor
     return None
 

@@ -10,6 +10,7 @@ from wengert._impl.compiler.fusion.lazy import Indices, Lazy, Shape
 from wengert._impl.compiler.fusion.storing import BlockBuilder
 from wengert._impl.compiler.loop_ir import expressions as ir
 from wengert._impl.compiler.loop_ir.program import Statement
+from wengert._impl.core.sizes import at_most, typical
 
 
 def _write_at(
@@ -26,7 +27,7 @@ def _write_at(
 def is_cheap_to_join(pieces: Sequence[Lazy], axis: int) -> bool:
     """Whether choosing among the pieces at each element beats storing them side by side."""
     row = sum(math.prod(piece.shape[axis:]) for piece in pieces)
-    return len(pieces) <= 3 and sum(piece.cost for piece in pieces) <= 2 and row >= 16
+    return len(pieces) <= 3 and sum(piece.cost for piece in pieces) <= 2 and typical(row) >= 16
 
 
 def concatenate(builder: BlockBuilder, pieces: Sequence[Lazy], axis: int, shape: Shape) -> Lazy:
@@ -56,7 +57,7 @@ def scatter(
 ) -> Lazy:
     count = len(updates.shape) - (len(x.shape) - len(axes))
     probe = [
-        ir.variable(axis, size) if size > 1 else ir.ZERO for axis, size in enumerate(updates.shape)
+        ir.variable(axis, size) if size != 1 else ir.ZERO for axis, size in enumerate(updates.shape)
     ]
     chosen = lazy.indexed_positions(positions, axes, len(x.shape), probe, None)
     # Two updates can't collide if they differ along an axis that alone decides one coordinate.
@@ -64,7 +65,7 @@ def scatter(
         i.terms[0][0].detail for i in chosen if len(i.terms) == 1 and i.terms[0][0].op == "var"
     }
     ordered = [axis for axis in range(count) if axis not in distinct]
-    if math.prod(updates.shape[count:]) < 8:  # too narrow for vectors, so compute the values first
+    if at_most(math.prod(updates.shape[count:]), 7):  # too narrow for vectors: compute them first
         for operand in (updates, *positions):
             if operand.cost > 8:
                 builder.store(operand)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, TypeAlias
 from weakref import WeakValueDictionary
 
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR, U8, Type, make_type
+from wengert._impl.core.sizes import Evaluator, Size
 
 Operand: TypeAlias = "Value | int | float"
 
@@ -209,6 +210,8 @@ class Function:
         self._variables: list[Variable] = []
         self._block = "entry"
         self._count = 0
+        self._sizes: dict[Size, Value] = {}
+        self.late_slot = -1  # where, in the table that is its first argument, the late numbers are
 
     # Values
 
@@ -219,6 +222,8 @@ class Function:
         return Value(self, type, name)
 
     def constant(self, number: Any, type: Type) -> Value:
+        if number.__class__ is Size:
+            return self._size(number).to(type.scalar).splat(type.lanes)
         text = type.literal(number)
         if type.lanes > 1:
             text = f"splat ({type.scalar.text} {text})"
@@ -230,6 +235,18 @@ class Function:
             return self.constant(numbers[0], element)
         lanes = ", ".join([f"{element.text} {element.literal(number)}" for number in numbers])
         return Value(self, element.vector(len(numbers)), f"<{lanes}>")
+
+    def late_address(self, place: int) -> Value:
+        """Where one of the module's `late_numbers` is."""
+        table = self.load(PTR, self.offset(self.arguments[0], self.late_slot, PTR))
+        return self.offset(table, place, I64)
+
+    def _size(self, size: Size) -> Value:
+        if size not in self._sizes:
+            lines, self._lines = self._lines, self._allocations  # ahead of all that may need it
+            self._sizes[size] = self.load(I64, self.late_address(self.module.place_of(size)))
+            self._lines = lines
+        return self._sizes[size]
 
     def undefined(self, type: Type) -> Value:
         return Value(self, type, "undef")
@@ -556,6 +573,21 @@ class Module:
         self._declarations: dict[str, str] = {}
         self._definitions: list[str] = []
         self._names: dict[str, str] = {}
+        # Each gives some int64s of a table that is filled in for each value of the symbolic sizes.
+        self.late_numbers: list[Callable[[Evaluator], Sequence[int]]] = []
+        self._late_count = 0
+        self._places: dict[Size, int] = {}
+
+    def add_late_numbers(self, count: int, compute: Callable[[Evaluator], Sequence[int]]) -> int:
+        """The place in the table of the first of `count` numbers."""
+        self.late_numbers.append(compute)
+        self._late_count += count
+        return self._late_count - count
+
+    def place_of(self, size: Size) -> int:
+        if size not in self._places:
+            self._places[size] = self.add_late_numbers(1, lambda value: [value(size)])
+        return self._places[size]
 
     def function(self, result: Type | None, *parameters: Type) -> Function:
         return Function(self, result, parameters)

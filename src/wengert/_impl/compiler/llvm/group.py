@@ -11,13 +11,11 @@ from wengert._impl.compiler.llvm.kernel import KernelEmitter, Pointers
 from wengert._impl.compiler.llvm.transposing import emit_transpose
 from wengert._impl.compiler.llvm.types import I64, PTR
 from wengert._impl.compiler.loop_ir.program import Buffer, Group, Kernel, Matmul, Sort, Transpose
-from wengert._impl.compiler.routines.matmul import matmul
+from wengert._impl.compiler.routines.matmul import THREADED_PRODUCT, late_matmul, matmul
 from wengert._impl.compiler.routines.sort import sort_positions, sort_row
+from wengert._impl.core.sizes import Size, at_most, divides, is_static
 
 Rows = tuple[Value, Value] | None
-
-# A smaller product gains less from threads than its neighbours lose by fetching its result.
-_THREADED_PRODUCT = 1 << 22
 
 
 def _emit_matmul(
@@ -40,7 +38,8 @@ def _emit_matmul(
         if rows is not None and not step.batch:
             a = function.offset(a, rows[0] * left.strides[0], element)
             c, m = function.offset(c, rows[0] * step.n, element), rows[1] - rows[0]
-        matmul(
+        sizes = step.m if rows is None else tile_rows, step.n, step.k, *left.strides, *right.strides
+        (matmul if is_static(*sizes) and not isinstance(m, Size) else late_matmul)(
             function,
             element,
             m,
@@ -52,8 +51,8 @@ def _emit_matmul(
             right.strides,
             c,
             step.n,
-            threaded=rows is None and step.m * step.n * step.k >= _THREADED_PRODUCT,
-            typical_m=None if isinstance(m, int) else tile_rows,
+            threaded=rows is None and not at_most(step.m * step.n * step.k, THREADED_PRODUCT - 1),
+            typical_m=tile_rows if isinstance(m, Value) else None,
         )
 
 
@@ -82,7 +81,7 @@ def emit_tile(
     if tile is not None:
         first = tile * group.tile
         last = first + group.tile
-        last = function.minimum(last, group.parts) if group.parts % group.tile else last
+        last = last if divides(group.tile, group.parts) else function.minimum(last, group.parts)
         local = {x: pointer + first * -(x.nbytes // group.parts) for x, pointer in local.items()}
 
     def pointers(buffer: Buffer) -> Value:
@@ -114,7 +113,7 @@ def define_task(module: Module, group: Group, buffers: Sequence[Buffer], in_loop
         function,
         group,
         lambda x: addresses[x.home],
-        tile if group.tile < group.parts else None,
+        tile if group.is_tiled else None,
         in_loop,
     )
     return module.define(function)

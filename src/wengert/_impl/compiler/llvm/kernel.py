@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from wengert._impl.compiler.loop_ir.expressions import Expr, Index
 from wengert._impl.compiler.loop_ir.program import Buffer, Kernel, Statement
 from wengert._impl.compiler.primitives import identity_element
 from wengert._impl.compiler.vectorizing import Loop, plan_loops
+from wengert._impl.core.sizes import at_most, is_static
 
 Pointers = Callable[[Buffer], Value]
 
@@ -40,9 +41,10 @@ def _fold_lanes(operation: str, vector: Value, dtype: np.dtype, width: int) -> V
     return vector
 
 
-def _index_type(index: Index) -> Type:
-    low, high = index.bounds()
-    return I32 if -(1 << 31) <= low and high < 1 << 31 else I64
+def _index_type(index: Index, *others: int) -> Type:
+    """A type that holds the index, and the numbers that it is compared with or divided by."""
+    ends = (*index.bounds(), *others)
+    return I32 if all(at_most(-(1 << 31), x) and at_most(x, (1 << 31) - 1) for x in ends) else I64
 
 
 def _total_dtype(statement: Statement) -> np.dtype:
@@ -139,6 +141,8 @@ class KernelEmitter:
         if loop.per_row and self._rows is not None:
             begin, end = (row * loop.per_row for row in self._rows)
             span = self._tile_rows * loop.per_row
+        if not is_static(span, loop.extent):
+            return self._run_symbolic_loop(begin, end, lanes, steps, body)
         rests = {span % lanes, (loop.extent % span or span) % lanes}
         if rests == {0}:
             if span == lanes:
@@ -154,14 +158,22 @@ class KernelEmitter:
         # One masked loop is shorter to compile than a loop and its tail, and as fast if plain.
         indices = (access.index for access in self._kernel.accesses if access.index is not None)
         if self._is_hot and span > lanes and not all(map(self._nest.is_contiguous, indices)):
-            rest = end - ((end - begin) & (lanes - 1))
-            with function.loop(begin, rest, lanes) as counter:
-                body(counter)
-            with function.when(rest < end):
-                return body(rest, function.constants(steps, I32) < (end - rest).to(I32))
+            return self._run_symbolic_loop(begin, end, lanes, steps, body)
         with function.nonempty_loop(begin, end, lanes) as counter:
             left = function.minimum(end - counter, lanes).to(I32)
             body(counter, function.constants(steps, I32) < left)
+
+    def _run_symbolic_loop(
+        self, begin: Value, end: Value, lanes: int, steps: Sequence[int], body: Callable[..., None]
+    ) -> None:
+        """Whole vectors, then a masked one, for a length that is known only at run time."""
+        function = self._function
+        rest = end - ((end - begin) & (lanes - 1)) if lanes > 1 else end
+        with function.loop(begin, rest, lanes) as counter:
+            body(counter)
+        if lanes > 1:
+            with function.when(rest < end):
+                body(rest, function.constants(steps, I32) < (end - rest).to(I32))
 
     # Statements
 
@@ -245,7 +257,8 @@ class KernelEmitter:
             return self._operations.emit(
                 op, self._widened(args), expr.args[-1].dtype, expr.dtype, self._is_hot
             )
-        value = self._index_value(expr.index)
+        ends = (expr.low, expr.high) if op == "clamp" else expr.detail if op == "within" else ()
+        value = self._index_value(expr.index, *(ends or [expr.detail or 0]))
         if op == "index":
             return value.to(register_type(expr.dtype))
         if op == "clamp":
@@ -285,17 +298,19 @@ class KernelEmitter:
         for atom, coefficient in index.terms:
             if atom.variables & self._nest.variables:
                 if atom.op == "var":
+                    steps, known = self._nest.coordinates[atom.detail], is_static(coefficient)
                     term = self._function.constants(
-                        [i * coefficient for i in self._nest.coordinates.get(atom.detail, ())], type
+                        [i * coefficient for i in steps] if known else steps, type
                     )
+                    term = term if known else term * coefficient
                 else:
                     term = self._values[atom].to(type)
                     term = term if coefficient == 1 else term * coefficient
                 total = term if total is None else total + term
         return total
 
-    def _index_value(self, index: Index) -> Value:
-        type, uniform = _index_type(index), self._uniform_part(index)
+    def _index_value(self, index: Index, *others: int) -> Value:
+        type, uniform = _index_type(index, *others), self._uniform_part(index)
         varying = self._varying_part(index, type)
         return uniform if varying is None else varying + uniform.to(type)
 
@@ -308,7 +323,8 @@ class KernelEmitter:
     def _addresses(self, buffer: Buffer, index: Index) -> Value:
         """A vector of every lane's address."""
         varying = Index(tuple(x for x in index.terms if x[0].variables & self._nest.variables))
-        offsets = self._varying_part(index, I64 if buffer.size >= 1 << 30 else _index_type(varying))
+        is_short = at_most(buffer.size, (1 << 30) - 1)
+        offsets = self._varying_part(index, _index_type(varying) if is_short else I64)
         assert offsets is not None
         first = self._first_address(buffer, index)
         return self._function.offset(first, offsets, memory_type(buffer.dtype))

@@ -18,11 +18,13 @@ from wengert._impl.compiler.llvm.registers import Elements, Registers, lanes_of
 from wengert._impl.compiler.llvm.tape import Tape
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR
 from wengert._impl.compiler.loop_ir import program as ir
+from wengert._impl.compiler.loop_ir.expressions import INT64
 from wengert._impl.compiler.loop_ir.program import Block, Buffer, Step
 from wengert._impl.compiler.memory import MemoryPlan
 from wengert._impl.compiler.primitives import python_numbers
 from wengert._impl.compiler.routines.interrupt import INTERRUPTED_STATUS, interrupted
 from wengert._impl.compiler.routines.pool import parallel_for
+from wengert._impl.core.sizes import typical
 
 ENTRY = "wengert_entry"
 _INLINED_WORK = 1 << 13  # inside a loop, a group this small costs less than calling it would
@@ -31,7 +33,10 @@ _LONGEST_RUN, _LONGEST_RUN_IN_LOOP = 24, 200  # steps
 
 
 class Emitted(NamedTuple):
-    """`ENTRY` takes a table of addresses: inputs, `constants`, outputs, arena."""
+    """`ENTRY` takes a table of addresses: inputs, `constants`, outputs, arena.
+
+    A constant without a value stands for the table of the module's late numbers.
+    """
 
     module: Module
     constants: list[Buffer]
@@ -100,9 +105,13 @@ class _FunctionEmitter:
         size = 1 << max(len(addresses), 16).bit_length()
         if size not in self._tables:
             self._tables[size] = self._function.allocate(8 * size)
+        table = self._tables[size]
+        if self._plan.has_symbolic_sizes:
+            self._function.store(self._function.late_address(0), table)
+            table += 8
         for i, address in enumerate(addresses):
-            self._function.store(address, self._function.offset(self._tables[size], i, PTR))
-        return self._tables[size]
+            self._function.store(address, self._function.offset(table, i, PTR))
+        return table
 
     # Steps
 
@@ -145,7 +154,8 @@ class _FunctionEmitter:
                 self._outlined(step)
 
     def _group(self, group: ir.Group) -> None:
-        function, tiles = self._function, -(-group.parts // group.tile)
+        function = self._function
+        tiles = (group.parts + group.tile - 1) // group.tile if group.is_tiled else 1
         if (
             tiles == 1
             and self.in_loop
@@ -220,7 +230,7 @@ class _FunctionEmitter:
                 self.pointer(whole) + row * size
             )  # type: ignore[misc]
         self.block(step.body)
-        if step.length > 16:
+        if typical(step.length) > 16:
             self._stop_if_interrupted()
 
     def _scan(self, step: ir.Scan) -> None:
@@ -311,7 +321,7 @@ class _FunctionEmitter:
 
     def _in_tasks(self, step: ir.Scan) -> None:
         """Each task runs some steps of the loop, with its temporaries on its own stack."""
-        caller, buffers, grain = self._function, _homes(step), -(-step.length // _MOST_TASKS)
+        caller, buffers, grain = self._function, _homes(step), (step.length - 1) // _MOST_TASKS + 1
         function = caller.module.function(None, PTR, I64)
         table, task = function.arguments
         status = function.offset(table, len(buffers), PTR)
@@ -334,7 +344,7 @@ class _FunctionEmitter:
             caller,
             caller.address_of(caller.module.define(function)),
             context,
-            -(-step.length // grain),
+            (step.length - 1) // grain + 1,
         )
         self._check(caller.load(I32, caller.offset(context, len(buffers), PTR)))
         self._forget_written(step)
@@ -363,6 +373,9 @@ def emit_program(program: ir.Program, plan: MemoryPlan, timed: bool = False) -> 
     module = CheckedModule() if config.check_bounds.value else Module()
     function = module.function(I32, PTR)
     constants = [x for x in plan.addressed if x.kind == "constant"]
+    if plan.has_symbolic_sizes:
+        function.late_slot = len(program.inputs) + len(constants)
+        constants.append(Buffer("constant", 0, INT64))
     buffers = [*program.inputs, *constants, *program.outputs]
     table = function.arguments[0]
     arena = function.load(PTR, function.offset(table, len(buffers) + timed, PTR))

@@ -6,13 +6,14 @@ shared. An `Index` is a sum of integer multiples of atoms: expressions whose `op
 
 from __future__ import annotations
 
-import operator
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from wengert._impl.core.sizes import at_most, divides, is_static, maximum, minimum, typical
 
 BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
 ATOMS = frozenset(["var", "quotient", "remainder", "clamp", "number"])
@@ -99,8 +100,8 @@ class Index(NamedTuple):
     def bounds(self) -> tuple[int, int]:
         low = high = self.offset
         for atom, coefficient in self.terms:
-            low += coefficient * (atom.low if coefficient > 0 else atom.high)
-            high += coefficient * (atom.high if coefficient > 0 else atom.low)
+            low += coefficient * (atom.low if coefficient >= 0 else atom.high)
+            high += coefficient * (atom.high if coefficient >= 0 else atom.low)
         return low, high
 
     def stride(self, position: int) -> int | None:
@@ -114,8 +115,8 @@ class Index(NamedTuple):
         return stride
 
     def __add__(self, other: Index | int) -> Index:  # type: ignore[override]
-        if isinstance(other, int):
-            return Index(self.terms, self.offset + other)
+        if type(other) is not Index:
+            return Index(self.terms, self.offset + other)  # type: ignore[operator]
         return weighted_sum([(self, 1), (other, 1)])
 
     def __sub__(self, other: Index | int) -> Index:
@@ -133,26 +134,24 @@ class Index(NamedTuple):
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
         """(q, r) with `self == q * divisor + r`, where r's least value is below the divisor."""
-        whole = tuple([(atom, c // divisor) for atom, c in self.terms if c % divisor == 0])
-        rest = Index(tuple([(atom, c) for atom, c in self.terms if c % divisor]), self.offset)
+        whole = tuple([(atom, c // divisor) for atom, c in self.terms if divides(divisor, c)])
+        rest = Index(tuple([x for x in self.terms if not divides(divisor, x[1])]), self.offset)
         carried = rest.bounds()[0] // divisor
         return Index(whole, carried), rest - carried * divisor
 
     def _divide(self, divisor: int) -> tuple[Index, Index]:
         whole, rest = self._split(divisor)
         low, high = rest.bounds()
-        if high < divisor:
+        if at_most(high + 1, divisor):
             return whole, rest
-        for factor in sorted(
-            {abs(c) for _, c in rest.terms if divisor % c == 0} - {1}, reverse=True
-        ):
+        factors = dict.fromkeys(abs(c) for _, c in rest.terms if divides(c, divisor))
+        for factor in sorted((x for x in factors if x != 1), key=typical, reverse=True):
             outer, inner = rest._split(factor)
-            if inner.bounds()[1] < factor:
+            if at_most(inner.bounds()[1] + 1, factor):
                 quotient, remainder = outer._divide(divisor // factor)
                 return whole + quotient, remainder * factor + inner
         remainder = _atom(_node("remainder", INT64, (), rest, divisor, 0, divisor - 1))
-        first, coefficient = rest.terms[0]
-        if first.op == "quotient" and rest == Index(((first, 1),)):
+        if rest.terms and (first := rest.terms[0][0]).op == "quotient" and rest == _atom(first):
             return whole + first.index // (first.detail * divisor), remainder
         return whole + _atom(
             _node("quotient", INT64, (), rest, divisor, 0, high // divisor)
@@ -220,12 +219,12 @@ def unflatten(position: Index, shape: Sequence[int]) -> list[Index]:
 
 def clamp(index: Index, low: int, high: int) -> Index:
     least, most = index.bounds()
-    if low <= least and most <= high:
+    if at_most(low, least) and at_most(most, high):
         return index
-    least, most = (min(max(end, low), high) for end in (least, most))
+    least, most = (minimum(maximum(end, low), high) for end in (least, most))
     return (
         ZERO + least
-        if least == most
+        if at_most(most, least)
         else _atom(_node("clamp", INT64, (), index, None, least, most))
     )
 
@@ -236,10 +235,11 @@ def constant(number: Any, dtype: np.dtype) -> Expr:
 
 def index_value(index: Index, dtype: np.dtype) -> Expr:
     """`index` as a value of `dtype`, converted if that can't hold it."""
-    if dtype.kind not in "iu" or not _fits(index, dtype):
+    if dtype != INT64 and (dtype.kind not in "iu" or not _fits(index, dtype)):
         wide = np.dtype(np.int32) if _fits(index, np.dtype(np.int32)) else INT64
         return _node("convert", dtype, (index_value(index, wide),))
-    return _node("index", dtype, (), index) if index.terms else constant(index.offset, dtype)
+    is_constant = not index.terms and is_static(index.offset)
+    return constant(index.offset, dtype) if is_constant else _node("index", dtype, (), index)
 
 
 def _limits(dtype: np.dtype) -> tuple[int, int]:
@@ -249,7 +249,7 @@ def _limits(dtype: np.dtype) -> tuple[int, int]:
 
 def _fits(index: Index, dtype: np.dtype) -> bool:
     (low, high), (least, most) = index.bounds(), _limits(dtype)
-    return least <= low and high <= most
+    return at_most(least, low) and at_most(high, most)
 
 
 def as_index(expr: Expr) -> Index:
@@ -290,21 +290,21 @@ def _affine(op: str, args: Sequence[Expr], dtype: np.dtype, read: Any) -> Index 
         result = indices[0]
     else:
         x, y = indices if not indices[1].terms else indices[::-1]
-        if y.terms:
+        if y.terms or op == "mul" and not (at_most(0, y.offset) or at_most(y.offset, 0)):
             return None
         low, high = x.bounds()
         if op == "mul":
             result = x * y.offset
         else:
             result = (
-                clamp(x, y.offset, max(high, y.offset))
+                clamp(x, y.offset, maximum(high, y.offset))
                 if op == "max"
-                else clamp(x, min(low, y.offset), y.offset)
+                else clamp(x, minimum(low, y.offset), y.offset)
             )
     return result if _fits(result, dtype) else None
 
 
-_ORDERINGS = {"lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge}
+_ORDERINGS = ("lt", "le", "gt", "ge")
 
 
 def apply(op: str, args: Sequence[Expr], dtype: np.dtype) -> Expr:
@@ -317,8 +317,10 @@ def apply(op: str, args: Sequence[Expr], dtype: np.dtype) -> Expr:
             return index_value(index, dtype)
         if op in _ORDERINGS and first.dtype.kind in "iu" and (other := _known(args[1])) is not None:
             low, high = (_known(first) - other).bounds()  # type: ignore[operator]
-            if (answer := _ORDERINGS[op](low, 0)) == _ORDERINGS[op](high, 0):
-                return constant(answer, BOOL)
+            if op in ("lt", "ge") and (at_most(high, -1) or at_most(0, low)):
+                return constant(at_most(high, -1) == (op == "lt"), BOOL)
+            if op in ("le", "gt") and (at_most(high, 0) or at_most(1, low)):
+                return constant(at_most(high, 0) == (op == "le"), BOOL)
     if op in ("and", "or") and dtype == BOOL:
         for x, y in (args, args[::-1]):
             if x.op == "constant":
@@ -328,11 +330,13 @@ def apply(op: str, args: Sequence[Expr], dtype: np.dtype) -> Expr:
 
 def within(index: Index, low: int, high: int) -> Expr:
     least, most = index.bounds()
-    if most < low or high < least or low > high:
+    if at_most(most + 1, low) or at_most(high + 1, least) or high < low:
         return constant(False, BOOL)
-    if low <= least and most <= high:
+    if at_most(low, least) and at_most(most, high):
         return constant(True, BOOL)
-    return _node("within", BOOL, (), index, (max(low, least), min(high, most)))
+    if is_static(least, most, low, high):
+        low, high = max(low, least), min(high, most)
+    return _node("within", BOOL, (), index, (low, high))
 
 
 def both(guard: Expr | None, condition: Expr) -> Expr | None:
@@ -345,7 +349,7 @@ def both(guard: Expr | None, condition: Expr) -> Expr | None:
 def load(buffer: Any, index: Index, guard: Expr | None) -> Expr:
     """An element of `buffer`. Where `guard` fails, it is arbitrary and `index` may be wild."""
     low, high = index.bounds()
-    if guard is None or (low >= 0 and high < buffer.size):
+    if guard is None or (at_most(0, low) and at_most(high + 1, buffer.size)):
         return _node("load", buffer.dtype, (), index, buffer)
     return _node("load", buffer.dtype, (guard,), index, buffer)
 

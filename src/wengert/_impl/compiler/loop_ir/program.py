@@ -13,8 +13,9 @@ import numpy as np
 from wengert._impl.base.source import Source
 from wengert._impl.compiler.llvm.elementwise import COSTS
 from wengert._impl.compiler.loop_ir.expressions import Expr, Index, walk
-from wengert._impl.compiler.primitives import register_limit
+from wengert._impl.compiler.primitives import is_small
 from wengert._impl.core.jaxpr import Equation
+from wengert._impl.core.sizes import at_most, typical
 
 
 class Buffer:
@@ -28,7 +29,7 @@ class Buffer:
 
     def __init__(self, kind: str, size: int, dtype: np.dtype, value: Any = None) -> None:
         self.kind, self.size, self.dtype, self.value = kind, size, dtype, value
-        self.nbytes, self.is_small = size * dtype.itemsize, size <= register_limit()
+        self.nbytes, self.is_small = size * dtype.itemsize, is_small(size)
         self._shared_with: Buffer | None = None
 
     @property
@@ -193,14 +194,14 @@ class Kernel(RowStep):
     @cached_property
     def work(self) -> int:  # type: ignore[override]
         cost = sum(COSTS.get(expr.op, 1) for expr in self.expressions if expr.variables)
-        return math.prod(self.extents) * (cost + len(self.statements))
+        return typical(math.prod(self.extents)) * (cost + len(self.statements))
 
     def _access(self, buffer: Buffer, writes: bool, index: Index) -> Access:
-        share, rest = divmod(buffer.size, self.rows)
-        by_rows = self.rows > 1 and not rest and index.stride(0) == share
+        share = index.stride(0)
+        by_rows = self.rows != 1 and share is not None and share * self.rows == buffer.size
         if by_rows:
             low, high = Index(index.terms[1:], index.offset).bounds()
-            by_rows = low >= 0 and high < share
+            by_rows = at_most(0, low) and at_most(high + 1, share)  # type: ignore[operator]
         return Access(buffer, writes, index, by_rows)
 
     @cached_property
@@ -238,16 +239,15 @@ class Matmul(RowStep):
 
     def __post_init__(self) -> None:
         self.rows = self.batch[0] if self.batch else self.m
-        self.work = math.prod(self.batch) * self.m * max(self.n, 16) * self.k
+        self.work = typical(math.prod(self.batch) * self.m * self.k) * max(typical(self.n), 16)
 
     def _access(self, x: Matrices, shape: tuple[int, int], has_rows: bool) -> Access:
         all_strides: list[int] = [*x.batch_strides, *x.strides]
         step, strides = all_strides[0], all_strides[1:]
         sizes = [*self.batch, *shape][1:]
         last = x.offset + sum(stride * (size - 1) for stride, size in zip(strides, sizes))
-        return Access(
-            x.buffer, False, None, has_rows and step * self.rows == x.buffer.size and last < step
-        )
+        by_rows = has_rows and step * self.rows == x.buffer.size and at_most(last + 1, step)
+        return Access(x.buffer, False, None, by_rows)
 
     @cached_property
     def accesses(self) -> Sequence[Access]:
@@ -294,7 +294,7 @@ class Sort(RowStep):
     scratch: Buffer
 
     def __post_init__(self) -> None:
-        self.work = self.rows * self.length * 20 * self.length.bit_length()
+        self.work = typical(self.rows * self.length) * 20 * typical(self.length).bit_length()
 
     @cached_property
     def accesses(self) -> Sequence[Access]:
@@ -316,6 +316,10 @@ class Group(Step):
     parts: int
     tile: int
     local: Sequence[Buffer]
+
+    @property
+    def is_tiled(self) -> bool:
+        return self.tile != self.parts
 
     @cached_property
     def accesses(self) -> Sequence[Access]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from wengert._impl.compiler.loop_ir import program as ir
 from wengert._impl.compiler.loop_ir.expressions import Index
+from wengert._impl.core.sizes import at_most
 
 
 class InvalidProgram(AssertionError):
@@ -12,7 +13,7 @@ class InvalidProgram(AssertionError):
 
 def _check_bounds(buffer: ir.Buffer, index: Index) -> None:
     low, high = index.bounds()
-    if low < 0 or high >= buffer.size:
+    if at_most(low, -1) or at_most(buffer.size, high):
         raise InvalidProgram(f"an access reaches {low} to {high} in a buffer of {buffer.size}")
 
 

@@ -7,9 +7,11 @@ shapes alone decide, so the number of threads never changes a result.
 
 from __future__ import annotations
 
+import math
 import struct
+from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wengert._impl.compiler.llvm.builder import Function, Module, Routine, Value
 from wengert._impl.compiler.llvm.types import F32, F64, I64, PTR, Type
@@ -24,6 +26,7 @@ from wengert._impl.compiler.routines.matmul_kernels import (
 )
 from wengert._impl.compiler.routines.pool import parallel_for, thread_count
 from wengert._impl.compiler.target import host_target
+from wengert._impl.core.sizes import Evaluator, is_static, typical
 
 _A_PANEL_VECTORS = 3  # an odd number of cache lines, so that a panel's rows use every cache set
 _LARGE_SCRATCH = 512 * 1024
@@ -31,6 +34,8 @@ _SMALL_SCRATCH = 32 * 1024  # every page of a frame is probed, which small produ
 _PARTIAL_SUMS_BYTES = 240 * 1024
 _FIRST_LEVEL_BYTES = 24 * 1024
 _TASK_WORK = 1 << 17  # the fewest multiplications that pay for a task
+# A smaller product gains less from threads than its neighbours lose by fetching its result.
+THREADED_PRODUCT = 1 << 22
 
 
 class _Job(NamedTuple):
@@ -127,25 +132,11 @@ def matmul(
 
     task_rows, tasks = m, function.constant(plan.column_tasks * plan.depth_tasks, I64)
     if threaded and plan.depth_tasks == 1:
-        task_rows = _share_rows(m, rows, tile, plan, pack_b is not None)
+        limits = _row_task_limits(rows, plan, pack_b is not None)
+        task_rows = _share_rows(m, tile, plan.column_tasks, *limits)
         tasks = (m + task_rows - 1) / task_rows * tasks
-    job = function.allocate(8 * len(_JOB_TYPES))
-    plan_data = function.module.data(struct.pack(f"{len(plan)}q", *plan))
-    _store_job(
-        job,
-        _Job(
-            a,
-            b,
-            c,
-            function.address_of(plan_data),
-            _address(function, multiply_tiles(tile), TILES_PARAMETERS),
-            _address(function, pack_a, PACK_PARAMETERS),
-            _address(function, pack_b, PACK_PARAMETERS),
-            m,
-            task_rows,
-            c_row,
-        ),
-    )
+    plan_data = function.address_of(function.module.data(struct.pack(f"{len(plan)}q", *plan)))
+    job = _new_job((a, b, c, plan_data), tile, pack_a, pack_b, (m, task_rows, c_row))
     if plan.depth_tasks > 1:
         function.call_external(_sum_depth_tasks(element), None, job, tasks)
     elif threaded:
@@ -153,6 +144,59 @@ def matmul(
     else:
         with function.nonempty_loop(0, tasks) as index:
             function.call_external(_TASK, None, job, index)
+
+
+def late_matmul(
+    function: Function,
+    element: Type,
+    m: int | Value,
+    n: int,
+    k: int,
+    a: Value,
+    a_strides: tuple[int, int],
+    b: Value,
+    b_strides: tuple[int, int],
+    c: Value,
+    c_row_stride: int,
+    *,
+    threaded: bool,
+    typical_m: int | None = None,
+) -> None:
+    """`matmul` with symbolic sizes. Its routines are chosen now, and its plan for each size."""
+    rows, size = typical_m if isinstance(m, Value) else m, element.element_bytes
+    guess = typical(rows), typical(n) | (not is_static(n)), typical(k)  # an unknown n may be odd
+    tile = _choose_tile(element, *guess[:2])
+    a_guess, b_guess = ((typical(x), typical(y)) for x, y in (a_strides, b_strides))
+    pack_a = pack_rows(element) if _packs_a(tile, *guess, a_guess) else None
+    pack_b = _b_packer(tile, *guess, b_guess)
+
+    def numbers(value: Evaluator) -> list[int]:
+        sizes = value(rows), value(n), value(k)
+        a_given, b_given = ((value(x), value(y)) for x, y in (a_strides, b_strides))
+        shared = threaded and math.prod(sizes) >= THREADED_PRODUCT
+        depth_tasks = _count_depth_tasks(*sizes, size) if shared else 1
+        packs = pack_a is not None, pack_b is not None
+        plan = _make_plan(tile, *sizes, a_given, b_given, *packs, shared, depth_tasks)
+        by_rows = shared and plan.depth_tasks == 1
+        return [*plan, *(_row_task_limits(sizes[0], plan, packs[1]) if by_rows else (1, 0)), shared]
+
+    count = len(_Plan._fields)
+    plan = function.late_address(function.module.add_late_numbers(count + 3, numbers))
+    most, cheap, shared = (function.load(I64, plan + 8 * (count + i)) for i in range(3))
+    m, column_tasks = function.value(m, I64), _planned(plan, "column_tasks")
+    task_rows = _share_rows(m, tile, column_tasks, most, cheap) if threaded else m
+    tasks = (m + task_rows - 1) / task_rows * column_tasks * _planned(plan, "depth_tasks")
+    c_row = function.constant(c_row_stride * size, I64)
+    job = _new_job((a, b, c, plan), tile, pack_a, pack_b, (m, task_rows, c_row))
+    way = shared + (_planned(plan, "depth_tasks") > 1).to(I64)
+    for case in function.switch(way, 3) if threaded else [0]:
+        if case == 2:
+            function.call_external(_sum_depth_tasks(element), None, job, tasks)
+        elif case == 1:
+            parallel_for(function, _address(function, _TASK, (PTR, I64)), job, tasks)
+        else:
+            with function.nonempty_loop(0, tasks) as index:
+                function.call_external(_TASK, None, job, index)
 
 
 # Planning
@@ -248,13 +292,17 @@ def _make_plan(
     )
 
 
-def _share_rows(m: Value, typical_m: int, tile: Tile, plan: _Plan, packs_b: bool) -> Value:
+def _row_task_limits(m: int, plan: _Plan, packs_b: bool) -> tuple[int, int]:
+    """Into how many tasks the rows can be cut at most, and into how many at little cost."""
+    most = max(m * max(plan.task_columns, 16) * plan.k // _TASK_WORK, 1)
+    return most, min(most // 16, m // (512 if packs_b else 64))
+
+
+def _share_rows(m: Value, tile: Tile, column_tasks: Any, most: Any, cheap: Any) -> Value:
     """The rows of one task: a task for each thread, or up to four where that costs little."""
     function = m.function
-    most = max(typical_m * max(plan.task_columns, 16) * plan.k // _TASK_WORK, 1)
-    cheap = min(most // 16, typical_m // (512 if packs_b else 64))
-    parts = (thread_count(function) + (plan.column_tasks - 1)) / plan.column_tasks
-    if cheap > 1:
+    parts = (thread_count(function) + (column_tasks - 1)) / column_tasks
+    if isinstance(cheap, Value) or cheap > 1:
         parts = parts * function.maximum(function.minimum(cheap / parts, 4), 1)
     rows = function.minimum(parts, most) * tile.rows
     return (m + rows - 1) / rows * tile.rows
@@ -267,6 +315,21 @@ def _address(function: Function, routine: Routine | None, parameters: tuple[Type
     if routine is None:
         return function.constant(0, PTR)
     return function.address_of(function.module.declare(routine, None, parameters))
+
+
+def _new_job(
+    addresses: Sequence[Value],
+    tile: Tile,
+    pack_a: Routine | None,
+    pack_b: Routine | None,
+    sizes: Sequence[Value],
+) -> Value:
+    function = addresses[0].function
+    multiply = _address(function, multiply_tiles(tile), TILES_PARAMETERS)
+    packers = (_address(function, packer, PACK_PARAMETERS) for packer in (pack_a, pack_b))
+    job = function.allocate(8 * len(_JOB_TYPES))
+    _store_job(job, _Job._make([*addresses, multiply, *packers, *sizes]))
+    return job
 
 
 def _store_job(pointer: Value, job: _Job) -> None:

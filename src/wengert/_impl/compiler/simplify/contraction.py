@@ -11,6 +11,7 @@ from typing import Any
 
 from wengert._impl.compiler.primitives import multiply_add_p
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Literal, Var
+from wengert._impl.core.sizes import typical
 from wengert._impl.ops.elementwise import neg_p
 
 
@@ -25,7 +26,7 @@ def _multiply_add(eqn: Equation, product: Equation, side: int) -> list[Equation]
     operands = [*product.invars, eqn.invars[1 - side]]
     negated = []
     if eqn.primitive.name == "sub":
-        position = 2 if side == 0 else min((0, 1), key=lambda i: operands[i].aval.size)
+        position = 2 if side == 0 else min((0, 1), key=lambda i: typical(operands[i].aval.size))
         x = operands[position]
         if type(x) is Literal:
             operands[position] = Literal(-x.array.storage, x.aval)

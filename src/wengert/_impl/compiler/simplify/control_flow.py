@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,7 +23,9 @@ from wengert._impl.core.avals import ShapedArray, shaped, unmapped_aval
 from wengert._impl.core.effects import has_side_effect
 from wengert._impl.core.jaxpr import Jaxpr, Var
 from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.sizes import assume_positive, is_static, typical
 from wengert._impl.ops import shape
+from wengert._impl.ops.index import axis_iota, take_at
 
 _HEAVY_ELEMENT = 4096  # elements in one value, from which a loop is worth running on its own
 
@@ -70,6 +71,7 @@ def _scan(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
     jaxpr, length = params["jaxpr"], params["length"]
     consts, carry, xs = split_list(args, [params["num_consts"], params["num_carry"]])
     avals = scan_p.abstract_eval(**params)[0]
+    assume_positive(length)
     if length == 0:
         empty = [
             ConcreteArray(x, np.zeros(x.shape, dtypes.storage_dtype(x.dtype)))
@@ -144,7 +146,7 @@ def _cond(trace: Any, args: Sequence[Any], *, branches: Sequence[Jaxpr]) -> list
 
 
 def _largest_value(jaxpr: Jaxpr) -> int:
-    own = (var.aval.size for eqn in jaxpr.eqns for var in eqn.outvars)
+    own = (typical(var.aval.size) for eqn in jaxpr.eqns for var in eqn.outvars)
     inner = (_largest_value(x) for eqn in jaxpr.eqns for x in eqn.inner_jaxprs())
     return max([1, *own, *inner])
 
@@ -154,16 +156,16 @@ def _lanes(jaxpr: Jaxpr, size: int, args: Sequence[Any], mapped: Sequence[bool])
     if not can_mask(jaxpr):
         return 1
     lanes = register_limit() // 2
-    if any(x.size >= _HEAVY_ELEMENT for x in where_not(args, mapped)) and size > 4:
+    if any(typical(x.size) >= _HEAVY_ELEMENT for x in where_not(args, mapped)) and size > 4:
         return min(size, lanes)  # elements that run together read what they share only once
     return 1 if size < 8 or _largest_value(jaxpr) >= lanes else min(size, lanes)
 
 
 def _each(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
     jaxpr, size, mapped = params["jaxpr"], params["size"], params["mapped"]
-    if has_side_effect(jaxpr.effects) or size <= 1:
+    if has_side_effect(jaxpr.effects) or size in (0, 1):
         return run_in_turn(*args, **params)
-    lanes = _lanes(jaxpr, size, args, mapped) if has_loop(jaxpr) else size
+    lanes = _lanes(jaxpr, typical(size), args, mapped) if has_loop(jaxpr) else size
     if lanes == size:
         return run_masked(*args, **params)
     return _in_parallel(trace, args, lanes, **params)
@@ -180,10 +182,13 @@ def _tasks(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
 def _in_parallel(trace: Any, args: Sequence[Any], lanes: int, **params: Any) -> list[Any]:
     """Make a task of every `lanes` elements."""
     jaxpr, size, mapped = params["jaxpr"], params["size"], params["mapped"]
-    count, shared = math.ceil(size / lanes), where_not(args, mapped)
+    count, shared = (size + lanes - 1) // lanes, where_not(args, mapped)
 
     def blocks(x: Any) -> Any:
-        if missing := count * lanes - size:  # repeat a real element, for which the loop does end
+        # The last block is filled by repeating a real element, for which the loop does end.
+        if not is_static(missing := count * lanes - size):
+            x = take_at(x, [axis_iota(count * lanes, 0, 1)], [0])
+        elif missing:
             last = shape.slice_in_dim(x, size - 1, size)
             x = shape.concatenate([x, shape.broadcast_to(last, (missing, *x.shape[1:]))], 0)
         return shape.reshape(x, (count, lanes, *x.shape[1:]))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from wengert._impl.compiler.primitives import register_limit
+from wengert._impl.compiler.primitives import is_small
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
+from wengert._impl.core.sizes import at_most, typical
 from wengert._impl.ops.barrier import optimization_barrier_p
 from wengert._impl.ops.shape import transpose_p
 from wengert._impl.transforms.dce import prune
@@ -30,9 +31,9 @@ def _by_columns(eqn: Equation, invariant: set[Var]) -> list[Equation]:
         rows, columns = matrix.aval.shape
         if (
             contracted[side] == (1,)
-            and columns <= _SHORT_ROW
-            and rows >= 8
-            and rows * columns > register_limit()
+            and at_most(columns, _SHORT_ROW)
+            and typical(rows) >= 8
+            and not is_small(rows * columns)
         ):
             flipped, stored = (Var(matrix.aval.with_shape((columns, rows))) for _ in range(2))
             operands: list[Any] = [vector, vector]

@@ -13,6 +13,7 @@ from wengert._impl.compiler.primitives import CUMULATIVE, ELEMENTWISE, REDUCTION
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.sizes import minimum
 from wengert._impl.ops import elementwise, shape
 from wengert._impl.ops.convert import convert
 
@@ -218,7 +219,9 @@ def at_known_start(
     numbers = list(map(_number, starts))
     if None in numbers:
         return None
-    first = [min(max(n, 0), whole - size) for n, whole, size in zip(numbers, x.shape, result.shape)]
+    first = [
+        minimum(max(n, 0), whole - size) for n, whole, size in zip(numbers, x.shape, result.shape)
+    ]
     return shape.slice(x, first, [i + size for i, size in zip(first, result.shape)])
 
 

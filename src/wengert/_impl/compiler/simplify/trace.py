@@ -9,7 +9,7 @@ import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.compiler.complex_numbers import Pair, split_rule
-from wengert._impl.compiler.primitives import NATIVE, native_call_p, register_limit
+from wengert._impl.compiler.primitives import NATIVE, is_small, native_call_p
 from wengert._impl.compiler.simplify.control_flow import CONTROL_FLOW
 from wengert._impl.compiler.simplify.rewrites import rewrite
 from wengert._impl.compiler.simplify.sorting import sort_natively
@@ -18,11 +18,14 @@ from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.eager import REFERENCE
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
 from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.sizes import assume_positive, is_static, need_static
 from wengert._impl.core.staging import StagedTracer, StagingTrace, abstract_result, embed_constants
 from wengert._impl.core.trace import Tracer, use_trace
 from wengert._impl.ops import shape
 from wengert._impl.ops.barrier import optimization_barrier_p
+from wengert._impl.ops.broadcasting import broadcast_in_dim_p
 from wengert._impl.ops.foreign import foreign_call_p
+from wengert._impl.ops.scalars import scalar
 from wengert._impl.ops.sort import sort_p
 from wengert._impl.transforms.dce import prune
 
@@ -75,14 +78,24 @@ class SimplifyTrace(StagingTrace):
         if name not in NATIVE and name not in ("real", "imag", "conj", "complex", "sort"):
             return self._decompose(primitive, args, params)
         result, _ = abstract_result(primitive, [x.aval for x in args], params)
+        if name == "size" and result.kind == "c":
+            real = scalar(params["size"], dtypes.real_dtype(result.dtype))
+            return ComplexTracer(self, real, scalar(0, real.dtype))
         if any(x.aval.kind == "c" for x in args) or getattr(result, "kind", None) == "c":
             return self._split_complex(primitive, args, params)
         if primitive is sort_p:
             return sort_natively(*args, **params)
-        if not result.nbytes:
+        if not result.nbytes and is_static(*result.shape):
             return ConcreteArray(result, np.zeros(result.shape, dtypes.storage_dtype(result.dtype)))
-        if result.size <= register_limit() and primitive.numpy_rule is not None:
-            if all(type(x) is ConcreteArray and x.size <= register_limit() for x in args):
+        if not result.nbytes:  # but some of its sizes are symbolic
+            zero = scalar(0, result.dtype)
+            return self.stage(
+                broadcast_in_dim_p, [zero], shape=result.shape, broadcast_dimensions=()
+            )
+        for size in result.shape:
+            assume_positive(size)
+        if is_small(result.size) and primitive.numpy_rule and is_static(params.get("size")):
+            if all(type(x) is ConcreteArray and is_small(x.size) for x in args):
                 with use_trace(REFERENCE):
                     return REFERENCE.process_primitive(primitive, args, params)
         key = (primitive, *map(_identity, args), *params.items())
@@ -176,6 +189,7 @@ class SimplifyTrace(StagingTrace):
     def _foreign_call(self, args: Sequence[Any], params: dict[str, Any]) -> list[Any]:
         avals = tuple(x.aval for x in args)
         results, effects = foreign_call_p.abstract_eval(*avals, **params)
+        need_static("To call Python, LAPACK or MPI", *(x.size for x in (*avals, *results)))
         stored = self.stage(
             native_call_p,
             list(map(self.to_stored, args)),

@@ -11,7 +11,7 @@ from wengert._impl.core.array import ArrayLike, ConcreteArray
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.ops.barrier import stop_gradient
-from wengert._impl.ops.broadcasting import full, zeros_like_aval
+from wengert._impl.ops.broadcasting import broadcast_shapes, full, zeros_like_aval
 from wengert._impl.ops.compare import select_n_p
 from wengert._impl.ops.elementwise import clamp, imag
 from wengert._impl.ops.index import put_at, take_at
@@ -256,7 +256,7 @@ def solve(a: Any, b: Any, cholesky_triangle: str | None = None) -> Any:
     else:
         factors = [cholesky_p.bind(fixed if cholesky_triangle == "L" else adjoint(fixed))]
     if a.shape[:-2] != b.shape[:-2]:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         a, b = with_batch(a, batch), with_batch(b, batch)
         factors = [with_batch(x, batch, rank) for x, rank in zip(factors, (2, 1))]
     return solve_p.bind(a, b, *factors, transpose=False)

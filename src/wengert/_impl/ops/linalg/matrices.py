@@ -13,7 +13,7 @@ from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
 from wengert._impl.core.eager import is_plainly_eager, silently
 from wengert._impl.core.primitive import Primitive, Rule, builtin
-from wengert._impl.ops.broadcasting import broadcast_in_dim, iota_p
+from wengert._impl.ops.broadcasting import broadcast_in_dim, broadcast_shapes, iota_p
 from wengert._impl.ops.compare import select_n_p
 from wengert._impl.ops.convert import convert_element_type_p
 from wengert._impl.ops.dot import dot_general_p
@@ -170,7 +170,7 @@ def total(x: Any, *axes: int) -> Any:
 
 
 def matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False) -> Any:
-    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
     rank, axes = len(batch), tuple(range(len(batch)))
     return dot_general_p.bind(
         with_batch(x, batch),

@@ -14,7 +14,8 @@ from wengert._impl.base import config
 from wengert._impl.base.source import at_user_line
 from wengert._impl.compiler.stablehlo.writer import HOST_CALLS
 from wengert._impl.core.array import ConcreteArray
-from wengert._impl.core.eager import EAGER, check_finite, is_checking_floats, single_equation
+from wengert._impl.core.eager import EAGER, single_equation
+from wengert._impl.core.float_checks import check_finite, is_checking_floats
 from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.trace import Tracer, escaped_tracer_error
