@@ -51,6 +51,7 @@ def integer_arithmetic(rng, x, values):
     y = fitted(rng, values, x.shape, np.int32).astype(x.dtype)
     shifts = [lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic]
     others = [lambda x, y: lax.clz(x) + lax.population_count(y), lambda x, y: abs(x) * 77 - y]
+    others.append(lambda x, y: lax.mulhi(x * 101, ~y))
     result = rng.choice([*shifts, *others, lax.div, lax.rem, lax.min, jnp.floor_divide])(x, y)
     return result.astype(np.int32) if rng.random() < 0.5 else result
 
@@ -89,6 +90,7 @@ def siblings(rng, x, values):
         lambda axis: lax.cumsum(x, axis, rng.random() < 0.5),
         lambda axis: jnp.roll(x, rng.choice([1, -1, 9]), axis),
         lambda axis: jnp.flip(x, axis),
+        lambda axis: lax.sort((x % 3, x // 2 % 2, x), axis, num_keys=2)[2],
         lambda axis: lax.dot_general(costly(rng, x, values), x, (((), ()), (axes, axes))),
     ]
     return sum((rng.choice(readers)(rng.choice(axes)) for _ in range(3)), x)
@@ -129,6 +131,40 @@ def special_floats(rng, x, values):
     ]
     x = rng.choice(along + others)(x, axis)
     return jnp.where(x == x, x, 77).astype(rng.choice([np.int32, np.uint32, np.int8]))
+
+
+UNARY = """abs acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erf_inv erfc exp exp2 expm1
+    floor is_finite log log1p logistic neg round rsqrt sign sin sinh sqrt tan tanh""".split()
+BINARY = "add atan2 div eq ge gt le lt max min mul ne nextafter pow rem sub".split()
+
+
+@step
+def any_elementwise(rng, x, values):
+    """On exact inputs, so that neither rounding nor a discontinuity is magnified."""
+    table = jnp.asarray(np.arange(-20, 20, dtype=np.float32) / 8)
+    whole = costly(rng, x, values).astype(np.uint32)
+    a, b = table[whole % 40], table[whole // 40 % 40]
+    results = [getattr(lax, name)(a) for name in rng.sample(UNARY, 2)]
+    results.append(getattr(lax, rng.choice(BINARY))(a, b))
+    return sum(jnp.tanh(jnp.nan_to_num(y.astype(np.float32))) for y in results)
+
+
+@step
+def any_reduction(rng, x, values):
+    if not x.ndim or not x.size:
+        return x
+    x, axis = costly(rng, x, values), rng.randrange(x.ndim)
+    totals = [lax.reduce_prod, lax.reduce_and, lax.reduce_or, lambda x, axes: lax.cumprod(x, *axes)]
+    return rng.choice(totals)(rng.choice([x, x | 1, ~x & 9]), (axis,))
+
+
+@step
+def discarded_update(rng, x, values):
+    updated = rng.choice([basic.dynamic_slice, basic.gather_or_scatter])(rng, x, values)
+    if updated.shape != x.shape:
+        return updated
+    flags = fitted(rng, values, rng.choice([(), x.shape]), np.int32) > 0
+    return jnp.where(flags, *rng.sample([x, updated], 2))
 
 
 @step

@@ -5,9 +5,11 @@ operands and parameters from the seed and the operands' types alone, so every tr
 """
 
 import math
+import os
 import random
 
 import numpy as np
+import pytest
 
 import wengert.numpy as jnp
 from wengert import lax, vmap
@@ -16,6 +18,13 @@ SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 15, 16, 17, 31, 33, 64, 65, 100, 257, 
 DTYPES = [np.float32] * 4 + [np.int32, np.int32, np.bool_, np.uint8, np.int16, np.complex64]
 MOST_ELEMENTS = 200_000
 STEPS = []
+
+
+def seeds(quick, swept):
+    """WENGERT_FIRST_SEED moves the sweep's seeds, and WENGERT_SWEEPS multiplies them."""
+    first, times = (int(os.environ.get(f"WENGERT_{x}", 0)) for x in ("FIRST_SEED", "SWEEPS"))
+    more = range(first or 1000, (first or 1000) + swept * (times or 1))
+    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in more)]
 
 
 def step(function):

@@ -171,3 +171,15 @@ def test_an_updated_carry_is_not_overwritten_by_an_inner_loop_that_starts_from_i
         return x, lax.fori_loop(0, 2, lambda _, y: y * 2, x).sum()
 
     compiled(lambda x: lax.fori_loop(0, 3, step, (x, 0.0)), (99,))
+
+
+@pytest.mark.parametrize("position", [lambda i: i, lambda i: i + jnp.arange(2)])
+def test_an_update_that_may_be_discarded_stays_in_place(position):
+    def fill(x):
+        def step(i, x):
+            return jnp.where(x[i] > 0, x.at[position(i)].set(-1.0), x)
+
+        return lax.fori_loop(0, 50, step, x)
+
+    executable = compiled(fill, (5000,))
+    assert executable.arena_bytes < 5000 and not copies_in_loops(executable)

@@ -1,26 +1,33 @@
 """Compiled hostile programs agree with the NumPy evaluator."""
 
 import ctypes
+import faulthandler
 import mmap
+import multiprocessing
 import os
+import signal
 
 import numpy as np
 import pytest
 from hostile_programs import hostile_program, shrink
+from random_programs import seeds
 
 import wengert
-from wengert._impl.compiler.fusion import grouping, reductions, storing
+from wengert._impl.base import config
+from wengert._impl.compiler import memory
+from wengert._impl.compiler.fusion import copies, grouping, reductions, storing
 from wengert._impl.compiler.llvm import kernel
+from wengert._impl.compiler.loop_ir import expressions
+from wengert._impl.compiler.loop_ir.verifying import InvalidProgram
+from wengert._impl.compiler.primitives import NATIVE
+from wengert._impl.compiler.simplify.trace import simplify
 from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.eager import REFERENCE
+from wengert._impl.core.staging import stage_closed
 from wengert._impl.core.trace import use_trace
 
-FIRST_SWEPT = int(os.environ.get("WENGERT_FIRST_SEED", "1000"))
 
-
-def seeds(quick, swept):
-    more = range(FIRST_SWEPT, FIRST_SWEPT + swept)
-    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in more)]
+pytestmark = pytest.mark.filterwarnings("ignore:Some donated buffers")
 
 
 def fenced(x, at_end):
@@ -72,7 +79,8 @@ def is_right(seed, large, omitted=()):
                 id(x): fenced(x, seed % 3 > 0) if seed % 7 else as_array(x) for x in arguments
             }
             compiled = wengert.jit(program, donate_argnums=range(seed % 4))
-            actual = compiled(*(arrays[id(x)] for x in arguments))
+            with config.check_bounds(seed % 4 == 1):
+                actual = compiled(*(arrays[id(x)] for x in arguments))
         if not all(
             agree(np.asarray(x), np.asarray(y)) for x, y in zip(actual, expected, strict=True)
         ):
@@ -92,20 +100,73 @@ def check(seed, large):
             )
 
 
-@pytest.mark.parametrize("seed", seeds(40, 2000))
+@pytest.mark.parametrize("seed", seeds(40, 1500))
 def test_small_programs(seed):
     check(seed, large=False)
 
 
-@pytest.mark.parametrize("seed", seeds(6, 400))
+@pytest.mark.parametrize("seed", seeds(6, 100))
 def test_programs_that_are_tiled_and_threaded(seed):
     check(seed, large=True)
 
 
-@pytest.mark.parametrize("seed", seeds(30, 2000))
+@pytest.mark.parametrize("seed", seeds(30, 1200))
 def test_small_programs_compiled_as_large_ones(seed, monkeypatch):
     lower_thresholds(monkeypatch)
     check(2 * seed + 101, large=False)  # odd seeds keep this code out of the cache
+
+
+@pytest.mark.sweep
+def test_every_primitive_that_is_compiled_occurs():
+    names = set()
+    for seed in range(1500):
+        program, arguments = hostile_program(seed)
+        simplified = simplify(stage_closed(program, [as_array(x).aval for x in arguments]))
+        names.update(primitive.name for primitive in simplified.primitives)
+    assert NATIVE - names == {"size", "multiply_add"}  # one has its own tests, one comes later
+
+
+def _mistaken(module, name, change):
+    return lambda monkeypatch: monkeypatch.setattr(module, name, change(getattr(module, name)))
+
+
+FAULTS = {
+    "a clamp that is one too wide": _mistaken(
+        expressions, "clamp", lambda f: lambda index, low, high: f(index, low, high + 1)
+    ),
+    "a load without its guard": _mistaken(
+        expressions, "load", lambda f: lambda buffer, index, guard: f(buffer, index, None)
+    ),
+    "a kernel that overwrites what it has yet to read": _mistaken(
+        copies, "_may_overwrite", lambda f: lambda step, new, old: True
+    ),
+    "temporaries that overlap": _mistaken(memory, "_aligned", lambda f: lambda size: f(size) // 2),
+    "a wrong start for a maximum": _mistaken(kernel, "identity_element", lambda f: lambda *_: 0),
+    "steps that pass what they depend on": _mistaken(
+        grouping, "_conflicts", lambda f: lambda earlier, later: []
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_caught(fault, monkeypatch):
+    def is_caught(seed):
+        try:
+            return not is_right(seed, large=False)
+        except (RuntimeError, InvalidProgram):
+            return True
+
+    def search():
+        faulthandler.disable()
+        os._exit(77 * any(map(is_caught, range(1, 2000, 4))))  # these seeds check bounds
+
+    lower_thresholds(monkeypatch)
+    FAULTS[fault](monkeypatch)
+    monkeypatch.setenv("WENGERT_CACHE_DIR", "")
+    (child := multiprocessing.get_context("fork").Process(target=search)).start()
+    child.join()
+    assert child.exitcode in (77, -signal.SIGSEGV, -signal.SIGABRT)
 
 
 def test_shrinking_keeps_only_the_steps_that_matter():

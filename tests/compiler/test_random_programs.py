@@ -1,22 +1,14 @@
 """Compiled random programs agree with the NumPy evaluator, and their gradients with differences."""
 
-import os
-
 import numpy as np
 import pytest
-from random_programs import random_program
+from random_programs import random_program, seeds
 
 import wengert
+from wengert._impl.base import config
 from wengert._impl.core.array import as_array
 from wengert._impl.core.eager import REFERENCE
 from wengert._impl.core.trace import use_trace
-
-FIRST_SWEPT = int(os.environ.get("WENGERT_FIRST_SEED", "1000"))
-
-
-def seeds(quick, swept):
-    more = range(FIRST_SWEPT, FIRST_SWEPT + swept)
-    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in more)]
 
 
 def check_against_evaluator(seed):
@@ -24,7 +16,7 @@ def check_against_evaluator(seed):
     with use_trace(REFERENCE):
         expected = program(*arguments)
     donated = range(seed % 3)
-    with wengert.enable_checks(True):
+    with wengert.enable_checks(True), config.check_bounds(seed % 4 == 0):
         actual = wengert.jit(program, donate_argnums=donated)(*map(as_array, arguments))
     for x, y in zip(actual, expected, strict=True):
         assert (x.shape, x.dtype) == (y.shape, y.dtype)
@@ -39,7 +31,7 @@ def test_compiled_results_match_the_evaluator(seed):
     check_against_evaluator(seed)
 
 
-@pytest.mark.parametrize("seed", seeds(60, 400))
+@pytest.mark.parametrize("seed", seeds(60, 200))
 def test_compiled_gradients_match_finite_differences(seed):
     with wengert.enable_x64(True), wengert.enable_checks(True):
         program, arguments = random_program(seed, np.float64, differentiable=True)

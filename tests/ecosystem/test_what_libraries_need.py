@@ -100,3 +100,27 @@ def test_what_all_branches_pass_on_stays_unmapped():
 
     changed, same = wengert.vmap(f, (0, None), (0, None))(np.array([True, False]), 5)
     assert changed.tolist() == [6, 5] and same == 5
+
+
+def test_an_eager_custom_function_sees_python_numbers():
+    head = wengert.custom_jvp(lambda x, count: (x[:count], type(count)))
+    head.defjvp(lambda primals, tangents: None)
+    assert head(jnp.arange(4), 2)[1] is int
+
+
+def test_a_callable_with_odd_annotations():
+    class Layer:
+        def __init__(self):
+            self.__annotations__ = "a leaf"
+
+        def __call__(self, x):
+            return x + 1
+
+    assert wengert.vmap(Layer())(jnp.zeros(2)).tolist() == [1, 1]
+
+
+def test_a_weak_carry_of_the_right_dtype_is_traced_once():
+    seen = []
+    last, _ = wengert.lax.scan(lambda c, x: (seen.append(c) or c + x, x), 0.0, jnp.ones(3))
+    end = wengert.lax.while_loop(lambda c: c < 3, lambda c: seen.append(c) or c + last, 0.0)
+    assert len(seen) == 2 and last == end == 3 and not (last.weak_type or end.weak_type)

@@ -184,7 +184,7 @@ def _extremum(
     primitive, combine = (
         (ops.reduce_max_p, maximum) if name == "max" else (ops.reduce_min_p, minimum)
     )
-    if initial is None and where is None:
+    if initial is None and where is None and type(getattr(a, "size", None)) is int:
         if (result := _reduce_floats(primitive, a, axis, keepdims)) is not None:
             return result
     x = ensure_array(name, a)

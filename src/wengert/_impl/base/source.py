@@ -16,6 +16,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 PACKAGE_PATH = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 excluded_paths: list[str] = [PACKAGE_PATH]
 _is_ours: dict[str, bool] = {}
+_METADATA_TYPES = {"__name__": str, "__qualname__": str, "__annotations__": dict}
 
 
 class Source:
@@ -87,7 +88,7 @@ def copy_metadata(wrapper: Any, function: Any) -> Any:
     assigned = [
         name
         for name in functools.WRAPPER_ASSIGNMENTS
-        if not name.endswith("name__") or isinstance(getattr(function, name, None), str)
+        if isinstance(getattr(function, name, None), _METADATA_TYPES.get(name, object))
     ]
     wrapper.__name__ = function_name(function)
     return functools.update_wrapper(wrapper, function, assigned, ("__dict__",) if is_plain else ())

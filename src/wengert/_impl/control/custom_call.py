@@ -26,6 +26,7 @@ from wengert._impl.control.bodies import (
 from wengert._impl.control.trace_cache import KeepsTraces
 from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.eager import EAGER
 from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.staging import stage, stage_open
@@ -87,6 +88,8 @@ class CustomCall:
 
     def run(self, args: Sequence[Any]) -> Any:
         leaves, self.in_tree = flatten_arrays(tuple(where_not(args, self.is_static)))
+        if state.trace is EAGER:  # the function sees Python's numbers as they are
+            return self.fun(*args)
         results = state.trace.process_custom_call(self, leaves)
         assert self.out_tree is not None
         return self.out_tree.unflatten(results)

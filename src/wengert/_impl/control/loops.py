@@ -43,7 +43,7 @@ def _settle_carry(
     carry: list[Any],
     tree: PyTreeDef,
 ) -> tuple[Body, list[Any]]:
-    """Trace a loop's body, and again while a weakly typed carry takes on the body's type."""
+    """Trace a loop's body, and again while a weakly typed carry takes on another dtype."""
     while True:
         body = trace([x.aval for x in carry])
         if (returned := carry_tree_of(body.out_tree)) != tree:
@@ -59,7 +59,7 @@ def _settle_carry(
             else x.aval
             for x, out in zip(carry, body.jaxpr.out_avals)
         ]
-        if all(aval is x.aval for aval, x in zip(wanted, carry)):
+        if all(aval.dtype == x.dtype for aval, x in zip(wanted, carry)):
             break
         carry = list(map(cast_like, carry, wanted))
     for i, (x, out) in enumerate(zip(carry, body.jaxpr.out_avals)):
@@ -73,6 +73,11 @@ def _settle_carry(
                 )
             )
     return body._replace(jaxpr=cast_outputs(body.jaxpr, wanted)), carry
+
+
+def _as_returned(results: Sequence[Any], body: Body) -> list[Any]:
+    """The results of a loop are weakly typed where its body's are."""
+    return list(map(cast_like, results, body.jaxpr.out_avals))
 
 
 def _check_unroll(unroll: Any) -> None:
@@ -159,7 +164,7 @@ def _scan(
         num_consts=len(body.consts),
         num_carry=len(carry),
     )
-    return body.out_tree.unflatten(results)
+    return body.out_tree.unflatten(_as_returned(results, body))
 
 
 @api_boundary
@@ -205,7 +210,7 @@ def _while(cond_fun: Any, body_fun: Any, init: Any, owner: Any = None, variant: 
     results = while_p.bind(
         *consts, *carry, cond_jaxpr=cond_jaxpr, body_jaxpr=body_jaxpr, num_consts=len(consts)
     )
-    return tree.unflatten(results)
+    return tree.unflatten(_as_returned(results, body))
 
 
 @api_boundary

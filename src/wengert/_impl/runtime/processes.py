@@ -40,8 +40,8 @@ def load_mpi() -> Any:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise ImportError(
-            "Running across processes needs mpi4py and an MPI library: `pip install "
-            f"'wengert[mpi]'`, and `pip install mpich` if the machine has no MPI. ({error})"
+            "Running across processes needs an MPI library and Wengert's `mpi` extra: `pip install "
+            f"mpi4py`, and `pip install mpich` if the machine has no MPI. ({error})"
         ) from error
     return MPI
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,13 +10,21 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.base import dtypes
-from wengert._impl.compiler.primitives import CUMULATIVE, ELEMENTWISE, REDUCTIONS, identity_element
+from wengert._impl.compiler.primitives import (
+    CUMULATIVE,
+    ELEMENTWISE,
+    REDUCTIONS,
+    identity_element,
+    is_small,
+)
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import Primitive
-from wengert._impl.core.sizes import minimum
+from wengert._impl.core.sizes import minimum, typical
 from wengert._impl.ops import elementwise, shape
 from wengert._impl.ops.convert import convert
+from wengert._impl.ops.dynamic_slice import dynamic_slice_p, dynamic_update_slice_p
+from wengert._impl.ops.index import gather_p, scatter_p
 
 Rewrite = Callable[[Any, Primitive, Sequence[Any], dict[str, Any], ShapedArray], Any]
 _REWRITES: dict[str, list[Rewrite]] = {}
@@ -178,6 +187,36 @@ def known_choice(
         reached = found[0][0] if is_flag else elementwise.ge(which, _scalar(i, which.dtype))  # type: ignore[index]
         chosen = primitive.bind(reached, chosen, case)
     return chosen
+
+
+@_rewrites("select_n")
+def choose_the_update(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    """Between an array and its update, only the updated elements need choosing."""
+    which, *cases = args
+    if which.aval.kind != "b" or is_small(result.size):
+        return None
+    for side, name in itertools.product((0, 1), ("dynamic_update_slice", "scatter")):
+        if (found := trace.definition(cases[side], name)) is None:
+            continue
+        (old, update, *positions), options = found
+        is_same = getattr(old, "atom", old) is getattr(cases[1 - side], "atom", None)
+        if not is_same or old.shape != result.shape or options.get("op", "set") != "set":
+            continue
+        if 4 * typical(update.size) > typical(old.size):
+            continue
+        if name == "scatter":
+            read = lambda x, at=positions, axes=options["axes"]: gather_p.bind(x, *at, axes=axes)
+        else:
+            read = lambda x, at=positions, axes=update.shape: dynamic_slice_p.bind(
+                x, *at, slice_sizes=axes
+            )
+        choices = (update, read(old)) if side == 0 else (read(old), update)
+        chosen = primitive.bind(read(_stretch(which, result)), *choices)
+        write = scatter_p if name == "scatter" else dynamic_update_slice_p
+        return write.bind(old, chosen, *positions, **options)
+    return None
 
 
 @_rewrites(

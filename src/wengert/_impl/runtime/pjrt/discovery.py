@@ -87,7 +87,7 @@ def client_for(backend: str) -> Client:
             raise RuntimeError(
                 f"Unknown backend: {backend!r} requested, but no such PJRT plugin is installed. "
                 f"The back ends here are {['cpu', *plugins]}. Install one (for NVIDIA GPUs, "
-                f"`pip install wengert[cuda]`), or give its path in {_PATHS_VARIABLE}."
+                f"Wengert's `cuda` extra), or give its path in {_PATHS_VARIABLE}."
             )
         if name not in _clients:
             if name == "cuda":
