@@ -53,6 +53,6 @@ def test_arguments_are_checked_against_the_launcher():
 
 def test_missing_mpi4py(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    with pytest.raises(ImportError, match=r"wengert\[mpi\]"):
+    with pytest.raises(ImportError, match="`mpi` extra"):
         wengert.distributed.initialize()
     assert not wengert.distributed.is_initialized()
