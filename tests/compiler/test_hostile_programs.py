@@ -26,7 +26,6 @@ from wengert._impl.core.eager import REFERENCE
 from wengert._impl.core.staging import stage_closed
 from wengert._impl.core.trace import use_trace
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:Some donated buffers")
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wengert._impl.compiler.llvm.builder import Function, Value
+from wengert._impl.compiler.llvm.builder import Function
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.routines.host import emit_host_call, raise_pending_error
 from wengert._impl.compiler.routines.lapack import emit_lapack_call
 from wengert._impl.compiler.routines.mpi import emit_mpi_call

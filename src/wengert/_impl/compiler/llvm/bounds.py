@@ -10,8 +10,9 @@ import re
 from collections.abc import Sequence
 from functools import cache
 
-from wengert._impl.compiler.llvm.builder import Function, Module, Operand, Routine, Value
+from wengert._impl.compiler.llvm.builder import Function, Module, Routine
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR, U64, Type
+from wengert._impl.compiler.llvm.values import Operand, Value
 from wengert._impl.compiler.routines.state import SharedState
 
 OUT_OF_BOUNDS_STATUS = 4

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from wengert._impl.base import dtypes
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.floats import FRACTION_BITS, select
 from wengert._impl.compiler.llvm.narrow_floats import decode, encode, narrow_format, round_to
 from wengert._impl.compiler.llvm.narrow_integers import narrow_width, wrap
 from wengert._impl.compiler.llvm.types import BOOL, F32, F64, I32, U8, Type, make_type
+from wengert._impl.compiler.llvm.values import Value
 
 DType: TypeAlias = "np.dtype[Any]"
 

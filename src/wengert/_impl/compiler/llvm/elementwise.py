@@ -19,7 +19,6 @@ from wengert._impl.compiler.llvm import (
     power,
     trigonometric,
 )
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.conversions import (
     DType,
     bitcast,
@@ -32,6 +31,7 @@ from wengert._impl.compiler.llvm.conversions import (
 from wengert._impl.compiler.llvm.floats import bits_of, copysign, float_of, select, sign_mask, trunc
 from wengert._impl.compiler.llvm.narrow_floats import narrow_format, round_to
 from wengert._impl.compiler.llvm.narrow_integers import emit_narrow, narrow_width
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.target import host_target
 
 __all__ = ["COSTS", "emit", "from_memory", "memory_type", "register_type", "to_memory"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.coefficients import ERF, ERF_INV, ERF_INV_TAIL, ERFC
 from wengert._impl.compiler.llvm.exponential import Exponent, expm1_near_zero, expm1_of_negative
 from wengert._impl.compiler.llvm.floats import (
@@ -22,6 +21,7 @@ from wengert._impl.compiler.llvm.floats import (
     sqrt,
 )
 from wengert._impl.compiler.llvm.logarithm import log
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.target import host_target
 
 # Where erf has rounded to 1, and where erfc has rounded to 0.

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.coefficients import EXP, EXP2, LN2, SINH, TANH
 from wengert._impl.compiler.llvm.floats import (
     BIAS,
@@ -24,6 +23,7 @@ from wengert._impl.compiler.llvm.floats import (
     power_of_two,
     select,
 )
+from wengert._impl.compiler.llvm.values import Value
 
 LOG_2 = math.log(2)
 

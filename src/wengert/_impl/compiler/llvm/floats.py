@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from weakref import WeakKeyDictionary
 
-from wengert._impl.compiler.llvm.builder import Module, Operand, Value
+from wengert._impl.compiler.llvm.builder import Module
 from wengert._impl.compiler.llvm.types import I32, U8, U16, Type
+from wengert._impl.compiler.llvm.values import Operand, Value
 from wengert._impl.compiler.target import host_target
 
 FRACTION_BITS = {32: 23, 64: 52}

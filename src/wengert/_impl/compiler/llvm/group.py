@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from wengert._impl.compiler.llvm.builder import Function, Module, Value
+from wengert._impl.compiler.llvm.builder import Function, Module
 from wengert._impl.compiler.llvm.elementwise import register_type
 from wengert._impl.compiler.llvm.kernel import KernelEmitter, Pointers
 from wengert._impl.compiler.llvm.transposing import emit_transpose
 from wengert._impl.compiler.llvm.types import I64, PTR
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.loop_ir.program import Buffer, Group, Kernel, Matmul, Sort, Transpose
-from wengert._impl.compiler.routines.matmul import THREADED_PRODUCT, late_matmul, matmul
+from wengert._impl.compiler.routines.matmul import late_matmul, matmul
+from wengert._impl.compiler.routines.matmul_plan import THREADED_PRODUCT
 from wengert._impl.compiler.routines.sort import sort_positions, sort_row
 from wengert._impl.core.sizes import Size, at_most, divides, is_static
 

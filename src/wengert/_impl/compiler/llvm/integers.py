@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.floats import select
 from wengert._impl.compiler.llvm.types import F32, F64, I32, make_type
+from wengert._impl.compiler.llvm.values import Value
 
 
 def _is_safe_divisor(y: Value) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.compiler.llvm import elementwise
-from wengert._impl.compiler.llvm.builder import Function, Value, Variable
+from wengert._impl.compiler.llvm.builder import Function, Variable
 from wengert._impl.compiler.llvm.elementwise import (
     from_memory,
     memory_type,
@@ -18,6 +18,7 @@ from wengert._impl.compiler.llvm.elementwise import (
 from wengert._impl.compiler.llvm.nearby import load_nearby, store_nearby
 from wengert._impl.compiler.llvm.operations import Operations
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, Type
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.loop_ir.expressions import Expr, Index
 from wengert._impl.compiler.loop_ir.program import Buffer, Kernel, Statement
 from wengert._impl.compiler.primitives import identity_element

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.coefficients import LOG, LOG_RATIO
 from wengert._impl.compiler.llvm.exponential import LOG_2, exp
 from wengert._impl.compiler.llvm.floats import (
@@ -21,6 +20,7 @@ from wengert._impl.compiler.llvm.floats import (
     select,
     sqrt,
 )
+from wengert._impl.compiler.llvm.values import Value
 
 # Past this, x^2 + 1 rounds to x^2 in either width.
 _HUGE = 2.0**28

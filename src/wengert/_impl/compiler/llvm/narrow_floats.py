@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.floats import (
     BIAS,
     FRACTION_BITS,
@@ -20,6 +19,7 @@ from wengert._impl.compiler.llvm.floats import (
     select,
 )
 from wengert._impl.compiler.llvm.types import F16, F32, F64, U8, U16, U32
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.target import host_target
 
 _INFINITY_BITS = 0x7F800000

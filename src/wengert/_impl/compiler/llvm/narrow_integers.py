@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from wengert._impl.base import dtypes
-from wengert._impl.compiler.llvm.builder import Value
+from wengert._impl.compiler.llvm.values import Value
 
 _SEE_THE_TOP_BIT = frozenset({"shift_right_logical", "shift_right_arithmetic"})
 

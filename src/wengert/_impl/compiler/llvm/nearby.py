@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.types import BOOL, Type
+from wengert._impl.compiler.llvm.values import Value
 
 
 def _window(

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from wengert._impl.compiler.llvm import elementwise
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.floats import call_shared
+from wengert._impl.compiler.llvm.values import Value
 
 _LONG = 12  # the cost from which an operation takes LLVM a millisecond or more
 _MOST_INLINED = 12

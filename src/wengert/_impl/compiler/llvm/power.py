@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.coefficients import EXP, LN2, POW_EXP2, POW_LOG2, POW_LOG_TAIL
 from wengert._impl.compiler.llvm.exponential import EXP_LIMIT, Exponent
 from wengert._impl.compiler.llvm.floats import (
@@ -26,6 +25,7 @@ from wengert._impl.compiler.llvm.floats import (
 )
 from wengert._impl.compiler.llvm.logarithm import split_exponent
 from wengert._impl.compiler.llvm.types import F32, F64
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.target import host_target
 
 _TWO_THIRDS_LOST = 2.0**-53 / 3  # what the float 2 / 3 lacks

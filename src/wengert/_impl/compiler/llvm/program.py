@@ -11,12 +11,13 @@ from typing import NamedTuple
 from wengert._impl.base import config
 from wengert._impl.compiler.foreign import emit_foreign_call
 from wengert._impl.compiler.llvm.bounds import CheckedModule, final_status
-from wengert._impl.compiler.llvm.builder import Function, Module, Value, Variable
+from wengert._impl.compiler.llvm.builder import Function, Module, Variable
 from wengert._impl.compiler.llvm.elementwise import register_type
 from wengert._impl.compiler.llvm.group import define_task, emit_tile
 from wengert._impl.compiler.llvm.registers import Elements, Registers, lanes_of
 from wengert._impl.compiler.llvm.tape import Tape
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.loop_ir import program as ir
 from wengert._impl.compiler.loop_ir.expressions import INT64
 from wengert._impl.compiler.loop_ir.program import Block, Buffer, Step

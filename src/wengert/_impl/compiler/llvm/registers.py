@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.compiler import primitives
-from wengert._impl.compiler.llvm.builder import Function, Value
+from wengert._impl.compiler.llvm.builder import Function
 from wengert._impl.compiler.llvm.elementwise import (
     COSTS,
     from_memory,
@@ -26,6 +26,7 @@ from wengert._impl.compiler.llvm.elementwise import (
 )
 from wengert._impl.compiler.llvm.operations import Operations
 from wengert._impl.compiler.llvm.types import Type
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.loop_ir.program import RegisterOp
 
 # (None, number) for a constant, or else (value, lane)

@@ -6,8 +6,9 @@ import os
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from wengert._impl.compiler.llvm.builder import Function, Value
+from wengert._impl.compiler.llvm.builder import Function
 from wengert._impl.compiler.llvm.types import I32, I64, PTR
+from wengert._impl.compiler.llvm.values import Value
 
 TAPE_FULL_STATUS = 3
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from contextlib import ExitStack
 
-from wengert._impl.compiler.llvm.builder import Function, Value
+from wengert._impl.compiler.llvm.builder import Function
 from wengert._impl.compiler.llvm.elementwise import memory_type
 from wengert._impl.compiler.llvm.kernel import Pointers
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.loop_ir.program import Transpose
 from wengert._impl.compiler.routines.matmul_kernels import turn_over
 from wengert._impl.compiler.target import host_target

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from wengert._impl.compiler.llvm.builder import Value
 from wengert._impl.compiler.llvm.coefficients import ASIN, ATAN, COS, HALF_PI, HALF_PI_SHORT, SIN
 from wengert._impl.compiler.llvm.floats import (
     bits_of,
@@ -22,6 +21,7 @@ from wengert._impl.compiler.llvm.floats import (
     sign_mask,
     sqrt,
 )
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.target import host_target
 
 # How far `HALF_PI` serves with fused operations, and `HALF_PI_SHORT` without them.

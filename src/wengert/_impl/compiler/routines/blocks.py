@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import sys
 
-from wengert._impl.compiler.llvm.builder import Function, Module, Value
+from wengert._impl.compiler.llvm.builder import Function, Module
 from wengert._impl.compiler.llvm.types import I32, I64, PTR, U64
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.routines.state import SharedState
 
 ALIGNMENT = 64

@@ -10,8 +10,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from wengert._impl.compiler.llvm.builder import Function, Module, Routine, Value
+from wengert._impl.compiler.llvm.builder import Function, Module, Routine
 from wengert._impl.compiler.llvm.types import I32, I64, PTR, Type
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.routines import blocks
 from wengert._impl.compiler.routines.state import SharedState
 

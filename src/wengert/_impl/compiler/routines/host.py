@@ -13,8 +13,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from wengert._impl.base import dtypes
-from wengert._impl.compiler.llvm.builder import Function, Import, Value
+from wengert._impl.compiler.llvm.builder import Function, Import
 from wengert._impl.compiler.llvm.types import I32, PTR
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.foreign import HostFunction
 

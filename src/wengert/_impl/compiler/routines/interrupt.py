@@ -10,8 +10,9 @@ from __future__ import annotations
 
 import sys
 
-from wengert._impl.compiler.llvm.builder import Function, Module, Routine, Value
+from wengert._impl.compiler.llvm.builder import Function, Module, Routine
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.routines.state import SharedState
 
 INTERRUPTED_STATUS = 2

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from wengert._impl.base import dtypes
-from wengert._impl.compiler.llvm.builder import Function, Import, Value
+from wengert._impl.compiler.llvm.builder import Function, Import
 from wengert._impl.compiler.llvm.types import I32, PTR, Type, make_type
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.routines.pool import park_workers
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.linalg.lapack import Buffer, LapackCall, address

@@ -1,4 +1,4 @@
-"""Real matrix products: how one is cut into tasks and into blocks that fit the caches.
+"""Real matrix products: emitting one, and running its tasks.
 
 A task computes a rectangle of C. It takes one block of B at a time, which stays in the second
 level of cache while the rows of A pass by it. Every element of C is summed in an order that the
@@ -13,29 +13,33 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from wengert._impl.compiler.llvm.builder import Function, Module, Routine, Value
+from wengert._impl.compiler.llvm.builder import Function, Module, Routine
 from wengert._impl.compiler.llvm.types import F32, F64, I64, PTR, Type
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.routines.matmul_kernels import (
     PACK_PARAMETERS,
     TILES_PARAMETERS,
     Tile,
-    has_cheap_masks,
     multiply_tiles,
-    pack_columns,
     pack_rows,
+)
+from wengert._impl.compiler.routines.matmul_plan import (
+    LARGE_SCRATCH,
+    PARTIAL_SUMS_BYTES,
+    SMALL_SCRATCH,
+    TASK_WORK,
+    THREADED_PRODUCT,
+    Plan,
+    b_packer,
+    choose_tile,
+    count_depth_tasks,
+    make_plan,
+    row_task_limits,
+    should_pack_a,
 )
 from wengert._impl.compiler.routines.pool import parallel_for, thread_count
 from wengert._impl.compiler.target import host_target
 from wengert._impl.core.sizes import Evaluator, is_static, typical
-
-_A_PANEL_VECTORS = 3  # an odd number of cache lines, so that a panel's rows use every cache set
-_LARGE_SCRATCH = 512 * 1024
-_SMALL_SCRATCH = 32 * 1024  # every page of a frame is probed, which small products would notice
-_PARTIAL_SUMS_BYTES = 240 * 1024
-_FIRST_LEVEL_BYTES = 24 * 1024
-_TASK_WORK = 1 << 17  # the fewest multiplications that pay for a task
-# A smaller product gains less from threads than its neighbours lose by fetching its result.
-THREADED_PRODUCT = 1 << 22
 
 
 class _Job(NamedTuple):
@@ -54,27 +58,6 @@ class _Job(NamedTuple):
 
 
 _JOB_TYPES = (*[PTR] * 7, *[I64] * 3)
-
-
-class _Plan(NamedTuple):
-    """The part of a product that is known while compiling. Strides are in bytes."""
-
-    n: int
-    k: int
-    size: int
-    a_row: int
-    a_column: int
-    b_row: int
-    b_column: int
-    a_width: int
-    b_width: int
-    block_depth: int
-    task_columns: int
-    task_depth: int
-    column_tasks: int
-    depth_tasks: int
-    a_scratch: int
-    scratch: int
 
 
 def matmul(
@@ -103,13 +86,13 @@ def matmul(
     rows = m if isinstance(m, int) else typical_m or 256
     if min(rows, n, k) < 1:
         raise ValueError(f"matmul needs sizes of at least 1, not m={rows}, n={n}, k={k}")
-    threaded = threaded and rows * max(n, 16) * k >= 2 * _TASK_WORK
+    threaded = threaded and rows * max(n, 16) * k >= 2 * TASK_WORK
     b_strides = (b_strides[0], 1) if n == 1 else b_strides
-    tile, size = _choose_tile(element, rows, n), element.element_bytes
-    pack_a = pack_rows(element) if _packs_a(tile, rows, n, k, a_strides) else None
-    pack_b = _b_packer(tile, rows, n, k, b_strides)
-    depth_tasks = _count_depth_tasks(m, n, k, size) if threaded and isinstance(m, int) else 1
-    plan = _make_plan(
+    tile, size = choose_tile(element, rows, n), element.element_bytes
+    pack_a = pack_rows(element) if should_pack_a(tile, rows, n, k, a_strides) else None
+    pack_b = b_packer(tile, rows, n, k, b_strides)
+    depth_tasks = count_depth_tasks(m, n, k, size) if threaded and isinstance(m, int) else 1
+    plan = make_plan(
         tile,
         rows,
         n,
@@ -132,7 +115,7 @@ def matmul(
 
     task_rows, tasks = m, function.constant(plan.column_tasks * plan.depth_tasks, I64)
     if threaded and plan.depth_tasks == 1:
-        limits = _row_task_limits(rows, plan, pack_b is not None)
+        limits = row_task_limits(rows, plan, pack_b is not None)
         task_rows = _share_rows(m, tile, plan.column_tasks, *limits)
         tasks = (m + task_rows - 1) / task_rows * tasks
     plan_data = function.address_of(function.module.data(struct.pack(f"{len(plan)}q", *plan)))
@@ -165,22 +148,22 @@ def late_matmul(
     """`matmul` with symbolic sizes. Its routines are chosen now, and its plan for each size."""
     rows, size = typical_m if isinstance(m, Value) else m, element.element_bytes
     guess = typical(rows), typical(n) | (not is_static(n)), typical(k)  # an unknown n may be odd
-    tile = _choose_tile(element, *guess[:2])
+    tile = choose_tile(element, *guess[:2])
     a_guess, b_guess = ((typical(x), typical(y)) for x, y in (a_strides, b_strides))
-    pack_a = pack_rows(element) if _packs_a(tile, *guess, a_guess) else None
-    pack_b = _b_packer(tile, *guess, b_guess)
+    pack_a = pack_rows(element) if should_pack_a(tile, *guess, a_guess) else None
+    pack_b = b_packer(tile, *guess, b_guess)
 
     def numbers(value: Evaluator) -> list[int]:
         sizes = value(rows), value(n), value(k)
         a_given, b_given = ((value(x), value(y)) for x, y in (a_strides, b_strides))
         shared = threaded and math.prod(sizes) >= THREADED_PRODUCT
-        depth_tasks = _count_depth_tasks(*sizes, size) if shared else 1
+        depth_tasks = count_depth_tasks(*sizes, size) if shared else 1
         packs = pack_a is not None, pack_b is not None
-        plan = _make_plan(tile, *sizes, a_given, b_given, *packs, shared, depth_tasks)
+        plan = make_plan(tile, *sizes, a_given, b_given, *packs, shared, depth_tasks)
         by_rows = shared and plan.depth_tasks == 1
-        return [*plan, *(_row_task_limits(sizes[0], plan, packs[1]) if by_rows else (1, 0)), shared]
+        return [*plan, *(row_task_limits(sizes[0], plan, packs[1]) if by_rows else (1, 0)), shared]
 
-    count = len(_Plan._fields)
+    count = len(Plan._fields)
     plan = function.late_address(function.module.add_late_numbers(count + 3, numbers))
     most, cheap, shared = (function.load(I64, plan + 8 * (count + i)) for i in range(3))
     m, column_tasks = function.value(m, I64), _planned(plan, "column_tasks")
@@ -199,105 +182,6 @@ def late_matmul(
                 function.call_external(_TASK, None, job, index)
 
 
-# Planning
-
-
-def _ceil_divide(x: int, y: int) -> int:
-    return -(-x // y)
-
-
-def _choose_tile(element: Type, m: int, n: int) -> Tile:
-    target = host_target()
-    vectors = 1 if n * element.element_bytes <= target.vector_bytes else 2
-    if m <= 4:
-        return Tile(element, 4, vectors)
-    return Tile(element, 8 if vectors == 1 or target.vector_registers >= 32 else 6, vectors)
-
-
-def _packs_a(tile: Tile, m: int, n: int, k: int, strides: tuple[int, int]) -> bool:
-    """Only a transposed A with long lines is packed, and only if it is read several times."""
-    size = tile.element.element_bytes
-    scattered = strides[0] == 1 and strides[1] * size > 256
-    return scattered and n > 2 * tile.columns and m * k * size > _FIRST_LEVEL_BYTES
-
-
-def _b_packer(tile: Tile, m: int, n: int, k: int, strides: tuple[int, int]) -> Routine | None:
-    if strides[1] != 1:
-        return pack_columns(tile.element)
-    row_bytes = strides[0] * tile.element.element_bytes
-    readable = has_cheap_masks() or n % tile.columns == 0
-    compact = row_bytes <= 256 or k * row_bytes <= _FIRST_LEVEL_BYTES
-    return None if readable and (compact or m <= tile.rows) else pack_rows(tile.element)
-
-
-def _count_depth_tasks(m: int, n: int, k: int, size: int) -> int:
-    """How many ranges of k get a C of their own: several only if C is small and k is long."""
-    most = min(32, k // (4 * max(m, n, 64)), _PARTIAL_SUMS_BYTES // (m * n * size))
-    most = min(most, m * max(n, 16) * k // _TASK_WORK)
-    return 1 << max(most.bit_length() - 1, 0)
-
-
-def _make_plan(
-    tile: Tile,
-    m: int,
-    n: int,
-    k: int,
-    a_strides: tuple[int, int],
-    b_strides: tuple[int, int],
-    packs_a: bool,
-    packs_b: bool,
-    threaded: bool,
-    depth_tasks: int,
-) -> _Plan:
-    size, vector_bytes = tile.element.element_bytes, host_target().vector_bytes
-    task_depth = _ceil_divide(k, depth_tasks)
-    max_depth = 256 if packs_a else 384
-    if not packs_b and b_strides[0] * size > 256 and k * b_strides[0] * size > _FIRST_LEVEL_BYTES:
-        max_depth = 32  # few enough rows of B for the prefetcher to follow each
-    depth = _ceil_divide(task_depth, _ceil_divide(task_depth, max_depth))
-    depth = min(_ceil_divide(depth, 16) * 16, task_depth)
-
-    # Processors with narrow vectors tend to have less second-level cache.
-    block_bytes = (384 if vector_bytes == 64 else 192) * 1024
-    panels, panel_bytes = _ceil_divide(n, tile.columns), depth * tile.columns * size
-    column_tasks = _ceil_divide(panels, block_bytes // panel_bytes)
-    if threaded and depth_tasks == 1:
-        # Tasks that share columns each pack the same B, and those that share rows the same A.
-        by_columns = n > m or (n == m and packs_b and not packs_a)
-        if column_tasks > 1 or (by_columns and (panels % 2 == 0 or panels > 8)):
-            column_tasks += column_tasks % 2
-    task_panels = _ceil_divide(panels, column_tasks)
-
-    a_scratch = depth * _A_PANEL_VECTORS * vector_bytes if packs_a else 0
-    a_scratch = _ceil_divide(a_scratch, 64) * 64
-    scratch = a_scratch + (task_panels * panel_bytes if packs_b else 0)
-    assert scratch <= _LARGE_SCRATCH
-    return _Plan(
-        n=n,
-        k=k,
-        size=size,
-        a_row=a_strides[0] * size,
-        a_column=a_strides[1] * size,
-        b_row=b_strides[0] * size,
-        b_column=b_strides[1] * size,
-        a_width=_A_PANEL_VECTORS * tile.vector.lanes,
-        b_width=tile.columns,
-        block_depth=depth,
-        task_columns=task_panels * tile.columns,
-        task_depth=task_depth,
-        column_tasks=_ceil_divide(panels, task_panels),
-        depth_tasks=_ceil_divide(k, task_depth),
-        a_scratch=a_scratch,
-        scratch=scratch,
-    )
-
-
-def _row_task_limits(m: int, plan: _Plan, packs_b: bool) -> tuple[int, int]:
-    """Into how many tasks the rows can be cut at most, and into how many at little cost."""
-    most = max(m * max(plan.task_columns, 16) * plan.k // _TASK_WORK, 1)
-    return most, min(most // 16, m // (512 if packs_b else 64))
-
-
 def _share_rows(m: Value, tile: Tile, column_tasks: Any, most: Any, cheap: Any) -> Value:
     """The rows of one task: a task for each thread, or up to four where that costs little."""
     function = m.function
@@ -306,9 +190,6 @@ def _share_rows(m: Value, tile: Tile, column_tasks: Any, most: Any, cheap: Any) 
         parts = parts * function.maximum(function.minimum(cheap / parts, 4), 1)
     rows = function.minimum(parts, most) * tile.rows
     return (m + rows - 1) / rows * tile.rows
-
-
-# Running
 
 
 def _address(function: Function, routine: Routine | None, parameters: tuple[Type, ...]) -> Value:
@@ -343,8 +224,8 @@ def _load_job(pointer: Value) -> _Job:
 
 
 def _planned(plan: Value, field: str) -> Value:
-    """Read a field of a `_Plan`. Reading it at each use spares the register allocator."""
-    return plan.function.load(I64, plan + 8 * _Plan._fields.index(field))
+    """Read a field of a `Plan`. Reading it at each use spares the register allocator."""
+    return plan.function.load(I64, plan + 8 * Plan._fields.index(field))
 
 
 def _define_blocks(module: Module) -> str:
@@ -423,14 +304,14 @@ def _define_blocks(module: Module) -> str:
 
 def _build_task(module: Module) -> None:
     blocks, frames = _define_blocks(module), []
-    for size in (_SMALL_SCRATCH, _LARGE_SCRATCH):
+    for size in (SMALL_SCRATCH, LARGE_SCRATCH):
         frame = module.function(None, PTR, I64)
         frame.call(blocks, None, *frame.arguments, frame.allocate(size))
         frames.append(module.define(frame))
     function = module.function(None, PTR, I64)
     plan = function.load(PTR, function.arguments[0] + 8 * _Job._fields.index("plan"))
     small, large = map(function.address_of, frames)
-    chosen = function.select(_planned(plan, "scratch") <= _SMALL_SCRATCH, small, large)
+    chosen = function.select(_planned(plan, "scratch") <= SMALL_SCRATCH, small, large)
     function.call(chosen, None, *function.arguments)
     module.define(function, _TASK.name)
 
@@ -449,7 +330,7 @@ def _sum_depth_tasks(element: Type) -> Routine:
         job_pointer, tasks = function.arguments
         job = _load_job(job_pointer)
         # The last vector of a sum may reach past its C, into lanes that are never used.
-        partials = function.allocate(_PARTIAL_SUMS_BYTES + host_target().vector_bytes)
+        partials = function.allocate(PARTIAL_SUMS_BYTES + host_target().vector_bytes)
         row_bytes = _planned(job.plan, "n") * element.element_bytes
         _store_job(job_pointer, job._replace(c=partials, c_row=row_bytes))
         parallel_for(function, _address(function, _TASK, (PTR, I64)), job_pointer, tasks)

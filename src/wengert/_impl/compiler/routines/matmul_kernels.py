@@ -9,8 +9,9 @@ from __future__ import annotations
 from functools import cache
 from typing import NamedTuple
 
-from wengert._impl.compiler.llvm.builder import Module, Routine, Value
+from wengert._impl.compiler.llvm.builder import Module, Routine
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR, Type, make_type
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.target import host_target
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from wengert._impl.compiler.llvm.builder import Function, Import, Value
+from wengert._impl.compiler.llvm.builder import Function, Import
 from wengert._impl.compiler.llvm.types import I32, I64
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.routines.pool import park_workers
 from wengert._impl.ops.messages import Buffer, MpiCall
 

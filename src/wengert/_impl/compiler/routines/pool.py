@@ -8,8 +8,9 @@ worker that wakes late can never run a stale job.
 
 from __future__ import annotations
 
-from wengert._impl.compiler.llvm.builder import Function, Module, Operand, Routine, Value
+from wengert._impl.compiler.llvm.builder import Function, Module, Routine
 from wengert._impl.compiler.llvm.types import I32, I64, PTR
+from wengert._impl.compiler.llvm.values import Operand, Value
 from wengert._impl.compiler.routines import interrupt
 from wengert._impl.compiler.routines.state import SharedState
 from wengert._impl.compiler.target import host_target

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
-from wengert._impl.compiler.llvm.builder import Function, Module, Routine, Value
+from wengert._impl.compiler.llvm.builder import Function, Module, Routine
 from wengert._impl.compiler.llvm.types import I32, I64, PTR, U64, Type
+from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.target import host_target
 
 _STACK_SCRATCH_BYTES = 32 * 1024

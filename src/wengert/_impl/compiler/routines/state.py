@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 
-from wengert._impl.compiler.llvm.builder import Function, Import, Value
+from wengert._impl.compiler.llvm.builder import Function, Import
+from wengert._impl.compiler.llvm.values import Value
 
 _ALIGNMENT = 128
 
