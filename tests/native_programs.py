@@ -99,5 +99,5 @@ def run_python(source, **environment):
         text=True,
         timeout=120,
     )
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0, f"status {result.returncode}: {result.stderr}"
     return result.stdout.strip()

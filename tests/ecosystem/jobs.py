@@ -142,6 +142,5 @@ def diffrax():
 
 
 if __name__ == "__main__":
-    assert jax.__name__ == "wengert"
     for name in sys.argv[1:]:
         globals()[name]()

@@ -17,3 +17,13 @@ def test_job(library):
     command = [sys.executable, "-m", "wengert", Path(__file__).with_name("jobs.py"), library]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("name", ["numpyro_regression", "diffrax_neural_ode", "flax_spirals"])
+def test_example(name, tmp_path):
+    if not all(map(importlib.util.find_spec, [name.partition("_")[0], "matplotlib"])):
+        pytest.skip("its library or Matplotlib is not installed")
+    script, plot = Path(__file__).parents[2] / "examples" / f"{name}.py", tmp_path / "plot.png"
+    command = [sys.executable, "-m", "wengert", script, plot]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0 and plot.stat().st_size > 10_000, result.stderr

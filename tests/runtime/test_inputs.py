@@ -1,5 +1,8 @@
 """Arguments as people pass them: any layout is read rightly, and none is kept or written."""
 
+import gzip
+import json
+
 import numpy as np
 import pytest
 
@@ -98,3 +101,31 @@ def test_pandas_data():
     frame.iloc[:] = 0
     assert (table.tolist(), column.tolist()) == ([[1, 3], [2, 4]], [3, 4])
     assert doubled.tolist() == [[2, 6], [4, 8]]
+
+
+def test_pytorch_data():
+    torch = pytest.importorskip("torch")
+    tensor = torch.arange(6.0).reshape(2, 3).T
+    arrays = [jnp.asarray(tensor), jnp.from_dlpack(tensor)]
+    tensor += 1
+    assert [x.tolist() for x in arrays] == [[[0, 3], [1, 4], [2, 5]]] * 2
+    assert torch.from_dlpack(arrays[0] + 1).equal(tensor)
+
+
+def test_names_that_users_choose_stay_text(tmp_path):
+    name = "\"'}\n@x = %y ; ) \\00 {0} \u2603"
+
+    def function(tree, **keywords):
+        with wengert.named_scope(name):
+            return {name: jnp.sin(tree[name]) + keywords[name]}
+
+    function.__name__ = function.__qualname__ = name
+    compiled, x = wengert.jit(function), jnp.zeros(100)
+    for _ in range(3):  # the later calls run generated Python
+        assert compiled({name: x}, **{name: 1.0})[name].sum() == 100
+    with wengert.profiler.trace(tmp_path):
+        compiled({name: x}, **{name: 1.0})
+    (trace,) = tmp_path.rglob("*.json.gz")
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    assert name in [event["name"] for event in events]
+    assert "@x = " not in compiled.lower({name: x}, **{name: 1.0}).as_text("stablehlo")
