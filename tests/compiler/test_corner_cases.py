@@ -51,3 +51,17 @@ def test_cached_code_holds_no_constant_keys(impl, count):
         keys = random.split(random.key(seed, impl=impl), count)
         data = wengert.jit(lambda i, keys=keys: random.key_data(keys[i]))(3)
         np.testing.assert_array_equal(data, np.asarray(random.key_data(keys))[3])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
+@pytest.mark.parametrize("width", [9, 17, 25, 33, 65])
+def test_a_narrowing_store_of_one_last_lane_leaves_its_neighbour(dtype, width):
+    def narrow(x, _):
+        return (x * 77 + jnp.arange(len(x))[:, None]).astype(dtype), None
+
+    x = np.arange(40 * width).reshape(40, width).astype(dtype)
+    with wengert.enable_x64(True):
+        actual = wengert.jit(lambda x: lax.scan(lambda x, _: narrow(x.astype(int), _), x, length=2))
+        np.testing.assert_array_equal(
+            actual(x)[0], narrow(narrow(x.astype(int), 0)[0].astype(int), 0)[0]
+        )

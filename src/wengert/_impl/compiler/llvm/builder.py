@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR, U8, Type
 from wengert._impl.compiler.llvm.values import Operand, Value
+from wengert._impl.compiler.target import host_target
 from wengert._impl.core.sizes import Evaluator, Size
 
 
@@ -190,6 +191,8 @@ class Function:
                 self.store(value, pointer)
         else:
             name = "store" if pointer.type.lanes == 1 else "scatter"
+            if mask is not None and type.kind in "iu" and type.bits < 64 and name == "store":
+                mask = self._hidden(mask)
             self.call_external(
                 f"llvm.masked.{name}.{type.suffix}.{pointer.type.suffix}",
                 None,
@@ -198,6 +201,17 @@ class Function:
                 self.constant(alignment, I32),
                 self._lane_mask(mask, type),
             )
+
+    def _hidden(self, mask: Value) -> Value:
+        """A mask that LLVM can't know.
+
+        With AVX-512, LLVM 22 merges a truncation into the masked store after it. If it then sees
+        that one lane is left, it stores that lane at its full width, over the next element.
+        """
+        if not host_target().has("avx512vl"):
+            return mask
+        one = self.load(U8, self.address_of(self.module.data(b"\1")))
+        return mask & one.ne(0)
 
     def _lane_mask(self, mask: Value | None, type: Type) -> Value:
         return (self.constant(True, BOOL) if mask is None else mask).splat(type.lanes)
