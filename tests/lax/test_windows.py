@@ -167,3 +167,11 @@ def test_strided_gradients_do_not_multiply_by_zeros():
 def test_bad_convolutions(options, error, message):
     with pytest.raises(error, match=message):
         lax.conv_general_dilated(jnp.ones((2, 4, 5)), jnp.ones((2, 4, 3)), (1,), "SAME", **options)
+
+
+@pytest.mark.parametrize("computation, sign", [(lax.max, 1), (lax.min, -1)])
+def test_pooling_pads_a_dtype_that_has_no_infinity(computation, sign):
+    x, start = (jnp.array(sign * np.array(v), jnp.float8_e4m3fn) for v in ([1, 2, 3], -448))
+    pool = lambda x: lax.reduce_window(x, start, computation, (2,), (1,), "SAME")
+    for function in (pool, wengert.jit(pool)):
+        assert_array_equal(function(x).astype(int), sign * np.array([2, 3, 3]))

@@ -100,3 +100,10 @@ def test_bad_arguments(call, error, text):
 def test_large_eager_variance():
     x = np.random.default_rng(0).normal(100, 1, (600, 500)).astype(np.float32)
     assert_allclose(jnp.var(x, 0, ddof=1), x.var(0, np.float64, ddof=1), rtol=1e-4)
+
+
+def test_a_masked_complex_element_never_wins():
+    x, mask = np.complex64([complex(-np.inf, -1), 3]), np.array([True, False])
+    lowest = complex(-np.inf, -np.inf)
+    assert_array_equal(jnp.max(x, where=mask, initial=lowest), x[0])
+    assert_array_equal(jnp.min(-x, where=mask, initial=-lowest), -x[0])

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import Array, ArrayLike
@@ -165,18 +163,6 @@ def prod(
     return _total("prod", a, axis, dtype, keepdims, initial, where, promote_integers)
 
 
-def extreme_value(dtype: Any, largest: bool) -> Any:
-    """The value of this dtype that no other lies beyond."""
-    kind = dtypes.kind(dtype)
-    if kind == "b":
-        return largest
-    if kind in "iu":
-        return int(dtypes.iinfo(dtype).max if largest else dtypes.iinfo(dtype).min)
-    if dtype.itemsize == 1 and not np.isinf(dtype.type(math.inf)):
-        return float(dtypes.finfo(dtype).max if largest else dtypes.finfo(dtype).min)
-    return math.inf if largest else -math.inf
-
-
 def _extremum(
     name: str, a: ArrayLike, axis: Axis, out: None, keepdims: bool, initial: Any, where: Any
 ) -> NDArray:
@@ -195,7 +181,7 @@ def _extremum(
                 f"reduction operation {name} does not have an identity, so to use a where mask "
                 "one has to specify 'initial'"
             )
-        x = _masked(name, x, where, extreme_value(x.dtype, name == "min"))
+        x = _masked(name, x, where, ops.identity_of(name, x.dtype))
     axes = reduced_axes(axis, x.ndim)
     if True in [x.shape[i] < 1 if initial is None else x.shape[i] == 0 for i in axes]:
         if initial is None:

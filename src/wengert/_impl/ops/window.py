@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -332,12 +331,9 @@ def _known_reduction(computation: Any, x: Any) -> tuple[Primitive, Any] | None:
         return reduce_window_sum_p, 0
     if x.aval.kind not in "iuf" or (computation is not ew.max and computation is not ew.min):
         return None
-    lowest, highest = -math.inf, math.inf
-    if x.aval.kind != "f":
-        lowest, highest = dtypes.iinfo(x.dtype).min, dtypes.iinfo(x.dtype).max
-    return (
-        (reduce_window_max_p, lowest) if computation is ew.max else (reduce_window_min_p, highest)
-    )
+    if computation is ew.max:
+        return reduce_window_max_p, reductions.identity_of("max", x.dtype)
+    return reduce_window_min_p, reductions.identity_of("min", x.dtype)
 
 
 def reduce_window(
