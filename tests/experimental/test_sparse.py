@@ -70,3 +70,27 @@ def test_bad_input():
         wengert.jit(BCOO.fromdense)(A)
     with pytest.raises((TypeError, ValueError), match="contracting"):
         BCOO.fromdense(A) @ np.ones(3)
+
+
+@pytest.mark.parametrize("shape, layout", [((200, 2), {"n_batch": 1}), ((2, 200), {"n_dense": 1})])
+def test_narrow_indices_do_not_limit_the_other_axes(shape, layout):
+    dense = matrix(*shape)
+    mat = BCOO.fromdense(dense, index_dtype=np.int8, **layout)
+    assert_array_equal(mat.todense(), dense)
+    assert_array_equal(mat.T.todense(), dense.T)
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda new: new(np.int8([100, 0, 100])).sum(),
+        lambda new: np.float32([5, 5]) - new(np.uint8([1, 2])),
+        lambda new: new(np.float32([5, 5])) - np.uint8([1, 2]),
+        lambda new: new(np.float32([5, 0])) - new(np.uint8([1, 2])),
+        lambda new: new(np.float16([1e-3, 0])) / np.float16(1e-5),
+        lambda new: new(np.float16([1e-3, 0])) / np.float16([1e-5, 2]),
+    ],
+)
+def test_narrow_values_overflow_no_sooner_than_dense_ones(operation):
+    got = operation(lambda x: BCOO.fromdense(x, nse=3))
+    assert_allclose(sparse.todense(got), operation(np.asarray), rtol=1e-3)

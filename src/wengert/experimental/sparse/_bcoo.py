@@ -145,11 +145,13 @@ class BCOO:
 
     def sum(self, axis: Any = None, keepdims: bool = False) -> Any:
         """The sum over `axis`, which is sparse unless no axis is left."""
-        shape = eval_shape(lambda x: x.sum(axis, keepdims=keepdims), _like(self)).shape
+        result = eval_shape(lambda x: x.sum(axis, keepdims=keepdims), _like(self))
         axes = range(self.ndim) if axis is None else np.atleast_1d(axis) % self.ndim
-        mat = self.astype(int) if self.dtype == bool else self
+        mat = self if self.dtype == result.dtype else self.astype(result.dtype)
         total = bcoo_reduce_sum(mat, axes=list(axes))
-        return total.todense() if not shape else total.reshape(shape) if keepdims else total
+        if not result.shape:
+            return total.todense()
+        return total.reshape(result.shape) if keepdims else total
 
     def sort_indices(self) -> BCOO:
         """The same array, with its entries in row-major order."""
@@ -176,10 +178,13 @@ class BCOO:
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> Any:
-        return self + -other
+        if not isinstance(other, BCOO):
+            return self.todense() - other
+        dtype = jnp.result_type(self.data, other.data)  # negating a narrower one could wrap around
+        return self + -(other if other.dtype == dtype else other.astype(dtype))
 
     def __rsub__(self, other: Any) -> Any:
-        return -self + other
+        return other - self.todense()
 
     def __mul__(self, other: Any) -> BCOO:
         if isinstance(other, BCOO):
@@ -189,7 +194,9 @@ class BCOO:
     __rmul__ = __mul__
 
     def __truediv__(self, other: Any) -> BCOO:
-        return self * (1 / jnp.asarray(other))
+        other = jnp.asarray(other)
+        divisor = other if other.ndim == 0 else _picked(self, other, padding=1)
+        return self._with_data(self.data / divisor)
 
     def __matmul__(self, other: Any) -> Any:
         return _matmul(self, other if isinstance(other, BCOO) else jnp.asarray(other))
@@ -337,10 +344,10 @@ def bcoo_reduce_sum(mat: BCOO, *, axes: Sequence[int]) -> BCOO:
     return _from_entries(mat._entries().along(_others(mat, axes)))
 
 
-def _picked(mat: BCOO, dense: Any) -> Any:
+def _picked(mat: BCOO, dense: Any, padding: int = 0) -> Any:
     """Data for the indices of `mat`, from an array that broadcasts to its shape."""
     start, end = mat.n_batch, mat.ndim - mat.n_dense
-    picked = mat._entries().read(jnp.broadcast_to(dense, mat.shape))
+    picked = mat._entries().read(jnp.broadcast_to(dense, mat.shape), padding)
     return picked.reshape(*mat.shape[:start], mat.nse, *mat.shape[end:])
 
 

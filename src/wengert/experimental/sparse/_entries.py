@@ -30,15 +30,15 @@ class Entries(NamedTuple):
             shape=tuple(self.shape[i] for i in axes),
         )
 
-    def read(self, dense: Any) -> Any:
-        """What an array whose leading axes have this shape holds at each entry; 0 at padding."""
+    def read(self, dense: Any, padding: int = 0) -> Any:
+        """What an array whose leading axes have this shape holds at each entry, or `padding`."""
         if not dense.size or not self.shape:
             rest = dense.shape[len(self.shape) :]
             picked = jnp.zeros(rest, dense.dtype) if self.shape else dense
         else:
             picked = dense[tuple(self.coordinates)]
         valid = self.valid.reshape(self.valid.shape + (1,) * (dense.ndim - len(self.shape)))
-        return jnp.where(valid, picked, jnp.zeros((), dense.dtype))
+        return jnp.where(valid, picked, jnp.full((), padding, dense.dtype))
 
     def todense(self) -> Any:
         """The dense array. The values may have trailing axes, which it keeps."""
@@ -69,6 +69,8 @@ class Entries(NamedTuple):
 def entries_of(data: Any, indices: Any, shape: Shape) -> Entries:
     """The entries of BCOO buffers: one for each element of each dense block of each batch."""
     batch, sparse = indices.ndim - 2, indices.shape[-1]
+    if max(shape, default=0) > jnp.iinfo(indices.dtype).max:
+        indices = indices.astype(int)  # batch and dense axes get coordinates of this dtype too
     grid = (*shape[:batch], indices.shape[-2], *shape[batch + sparse :])
     positions = jnp.indices(grid, indices.dtype, sparse=True)
     stored = [indices[..., i].reshape(indices.shape[:-1] + (1,) * (data.ndim - batch - 1))
