@@ -145,3 +145,9 @@ def test_errors_name_the_cause_and_the_line(call, error, message):
     with pytest.raises(error, match=message) as caught:
         call()
     assert "test_control_flow.py:" in str(caught.value)
+
+
+@pytest.mark.parametrize("lower, upper, total", [(0.0, 3.0, 3.0), (0.5, 3.0, 4.5)])
+def test_fori_loop_takes_floats_as_bounds(lower, upper, total):
+    loop = lambda lower, upper: lax.fori_loop(lower, upper, lambda i, x: x + i, 0.0)
+    assert loop(lower, upper) == jax.jit(loop)(lower, upper) == total

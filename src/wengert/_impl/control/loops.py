@@ -30,7 +30,7 @@ from wengert._impl.control.scan import scan_p
 from wengert._impl.control.while_loop import while_p
 from wengert._impl.core.array import as_array, from_numpy
 from wengert._impl.core.avals import ShapedArray, mapped_aval, shaped
-from wengert._impl.core.sizes import Size, as_size
+from wengert._impl.core.sizes import Size
 from wengert._impl.core.trace import concrete_or_error, concrete_value
 from wengert._impl.ops import elementwise, shape, slicing
 from wengert._impl.transforms.batching import BatchAxis, batch_flat, place_batch
@@ -266,7 +266,7 @@ def fori_loop(
     lower, upper = cast_like(lower, counter), cast_like(upper, counter)
     if known[0] is not None and known[1] is not None:
         step = lambda carry, _: ((_next(carry[0]), body_fun(*carry)), None)
-        length = max(as_size(known[1]) - as_size(known[0]), 0)
+        length = max(_as_length(known[1]) - _as_length(known[0]), 0)
         if length == 0 and config.disable_jit.value:
             return init_val
         return _scan(step, (lower, init_val), None, length, False, body_fun, "counted")[0][1]
