@@ -152,3 +152,8 @@ def test_large_eager_composites(name):
     rng = np.random.default_rng(0)
     x, y = rng.integers(-5, 6, (600, 500), np.int32), rng.integers(1, 9, 500, np.int32)
     assert_allclose(getattr(jnp, name)(x, y), getattr(np, name)(x, y), rtol=1e-6)
+
+
+def test_rounding_to_a_unit_beyond_the_dtype_gives_zero():
+    x = np.float32([5, -3e38, np.inf, np.nan])
+    assert_array_equal(jnp.round(x, -39), np.round(x.astype(np.float64), -39))

@@ -177,3 +177,8 @@ def test_positions_out_of_bounds():
 def test_a_size_that_depends_on_traced_values_is_refused(function):
     with pytest.raises(wengert.errors.ConcretizationTypeError, match="size|length"):
         wengert.eval_shape(function, jnp.arange(3))
+
+
+def test_bincount_counts_boolean_weights():
+    x, weights = np.array([0, 0, 1, 0]), np.array([True, True, False, True])
+    assert_array_equal(jnp.bincount(x, weights), np.bincount(x, weights))

@@ -59,3 +59,12 @@ def test_what_would_mutate_is_refused():
         jnp.add.at(x, 0, 1)
     with pytest.raises(NotImplementedError, match="out"):
         jnp.add(x, x, out=x)
+
+
+@pytest.mark.parametrize("name", ["add", "bitwise_xor", "negative"])
+def test_at_drops_positions_out_of_bounds(name):
+    x, values = np.int32([[1, 2, 3], [4, 5, 6]]), [] if name == "negative" else [8]
+    where = np.array([0, 1, 2, 0]), np.array([3, -2, 0, -9])
+    got = getattr(jnp, name).at(x, where, *values, inplace=False)
+    getattr(np, name).at(x, (1, -2), *values)
+    assert_array_equal(got, x)

@@ -193,6 +193,8 @@ def round(a: ArrayLike, decimals: int = 0, out: None = None) -> NDArray:
     if decimals == 0:
         return rint(x)
     wide, scale = at_least_single(x), 10.0 ** min(abs(decimals), 308)
+    if -decimals > math.log10(np.finfo(wide.dtype).max):
+        return pick(isfinite(x), x * 0, x)
     rounded = rint(wide * scale) / scale if decimals > 0 else rint(wide / scale) * scale
     # A value too large to be scaled has no such decimals to lose.
     return convert(pick(isfinite(rounded), rounded, wide), x.dtype, x.weak_type)

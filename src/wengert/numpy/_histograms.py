@@ -18,12 +18,14 @@ from wengert.numpy._conversion import asarray
 from wengert.numpy._creation import ones, zeros
 from wengert.numpy._grids import linspace
 from wengert.numpy._joining import stack
+from wengert.numpy._placement import place
 from wengert.numpy._promotion import (
     NDArray,
     convert,
     ensure_array,
     ensure_arrays,
     promote_dtypes_inexact,
+    promote_dtypes_numeric,
 )
 from wengert.numpy._shapes import resized_axis
 from wengert.numpy._sorting import searchsorted
@@ -68,9 +70,8 @@ def bincount(
             static_int(minlength, "`minlength` in jnp.bincount"), int(known.max(initial=-1)) + 1
         )
     length = static_size(length, "`length` in jnp.bincount")
-    return _totals(
-        (length,), [ew.max(x, scalar_like(x, 0))], _weights_for("bincount", weights, x.shape)
-    )
+    (weights,) = promote_dtypes_numeric(_weights_for("bincount", weights, x.shape))
+    return place(_totals((length,), [ew.max(x, scalar_like(x, 0))], weights), None, out_sharding)
 
 
 def histogram_bin_edges(

@@ -174,7 +174,9 @@ class ufunc:
         return self._at(operands[0], indices, *operands[1:])
 
     def _at_in_order(self, x: Any, indices: Any, *others: Any) -> NDArray:
-        positions = with_shape(arange(x.size), x.shape)[indices]
+        # What is out of bounds gets the position past the end, where its update is dropped.
+        every = with_shape(arange(x.size), x.shape)
+        positions = every.at[indices].get(mode="fill", fill_value=x.size)
         inputs = [broadcast_to(y, positions.shape).ravel() for y in (positions, *others)]
 
         def step(flat: Any, items: list[Any]) -> tuple[NDArray, None]:
