@@ -92,6 +92,7 @@ from wengert.numpy._creation import (
     zeros,
     zeros_like,
 )
+from wengert.numpy._cumulative import cumprod, cumsum, cumulative_prod, cumulative_sum
 from wengert.numpy._einsum import einsum, einsum_path
 from wengert.numpy._elementary import (
     arccos,
@@ -204,6 +205,7 @@ from wengert.numpy._logic import (
     right_shift,
 )
 from wengert.numpy._matrices import diag, diagflat, diagonal, trace, tri, tril, triu
+from wengert.numpy._moments import mean, std, var
 from wengert.numpy._padding import pad, trim_zeros
 from wengert.numpy._polynomials import (
     poly,
@@ -248,18 +250,11 @@ from wengert.numpy._reductions import (
     array_equal,
     array_equiv,
     count_nonzero,
-    cumprod,
-    cumsum,
-    cumulative_prod,
-    cumulative_sum,
     max,
-    mean,
     min,
     prod,
     ptp,
-    std,
     sum,
-    var,
 )
 from wengert.numpy._repeating import repeat, resize, roll, tile
 from wengert.numpy._scalar_types import (

@@ -14,11 +14,13 @@ from wengert._impl.ops.broadcasting import broadcast_shapes
 from wengert._impl.ops.checks import for_caller
 from wengert.numpy import _arithmetic as arithmetic
 from wengert.numpy import _conversion as conversion
+from wengert.numpy import _cumulative as cumulative
 from wengert.numpy import _floating as floating
 from wengert.numpy import _index_arrays as index_arrays
 from wengert.numpy import _indexing as indexing
 from wengert.numpy import _logic as logic
 from wengert.numpy import _matrices as matrices
+from wengert.numpy import _moments as moments
 from wengert.numpy import _products as products
 from wengert.numpy import _reductions as reductions
 from wengert.numpy import _repeating as repeating
@@ -213,7 +215,9 @@ _SAME_AS_FUNCTIONS = {
     taking: "choose take",
     matrices: "diagonal trace",
     products: "dot",
-    reductions: "all any argmax argmin cumprod cumsum max mean min prod ptp std sum var",
+    reductions: "all any argmax argmin max min prod ptp sum",
+    cumulative: "cumprod cumsum",
+    moments: "mean std var",
     repeating: "repeat",
     shapes: "ravel squeeze swapaxes",
     sorting: "argpartition argsort searchsorted sort",

@@ -11,6 +11,7 @@ from wengert._impl.core.array import Array, ArrayLike
 from wengert._impl.core.sizes import Size, as_size
 from wengert._impl.core.trace import concrete_or_error
 from wengert._impl.ops.shape import pad_p
+from wengert.numpy import _moments as moments
 from wengert.numpy import _reductions as reductions
 from wengert.numpy._axes import canonical_axes, canonical_axis
 from wengert.numpy._conversion import asarray
@@ -27,7 +28,7 @@ Pair = tuple[Any, Any]  # for the start of an axis, and for its end
 _STATISTICS = {
     "maximum": reductions.max,
     "minimum": reductions.min,
-    "mean": reductions.mean,
+    "mean": moments.mean,
     "median": median,
 }
 

@@ -10,6 +10,7 @@ import numpy as np
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.ops.index import take_along
 from wengert._impl.ops.sort import sort
+from wengert.numpy import _cumulative as cumulative
 from wengert.numpy import _reductions as reductions
 from wengert.numpy._arithmetic import clip, maximum
 from wengert.numpy._conversion import asarray
@@ -53,7 +54,7 @@ def _interpolate(rows: Any, count: Any, q: Any, method: str) -> NDArray:
 def _weighted(rows: Any, weights: Any, q: Any) -> NDArray:
     """The first elements at which the cumulative weight is positive and reaches a share `q`."""
     rows, weights = sort((rows, pick(isnan(rows), 0, convert(weights, q.dtype))), 1)
-    running = reductions.cumsum(weights, 1)[:, None, :]
+    running = cumulative.cumsum(weights, 1)[:, None, :]
     short = (running < q[:, :, None] * running[:, :, -1:]) | (running == 0)
     return _at(rows, short.sum(2), rows.shape[1])
 

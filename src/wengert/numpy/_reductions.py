@@ -1,25 +1,19 @@
-"""Sums, extrema, means and their cumulative forms."""
+"""Sums, products, extrema and tests over whole axes."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import Array, ArrayLike
-from wengert._impl.core.eager import fused_when_large
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.trace import state
 from wengert._impl.ops import reduce as ops
-from wengert._impl.ops.elementwise import div
-from wengert._impl.ops.scalars import scalar
-from wengert._impl.ops.shape import pad_p
-from wengert._impl.ops.transcendental import sqrt_p
-from wengert.numpy._arithmetic import FUSION_SIZE, add, maximum, minimum, multiply, square
+from wengert.numpy._arithmetic import add, maximum, minimum, multiply
 from wengert.numpy._axes import canonical_axes
 from wengert.numpy._conversion import asarray, astype
-from wengert.numpy._floating import at_least_single, imag, isclose, isnan, real
+from wengert.numpy._floating import at_least_single, isclose, isnan
 from wengert.numpy._logic import as_boolean
 from wengert.numpy._promotion import (
     NDArray,
@@ -30,7 +24,7 @@ from wengert.numpy._promotion import (
     refuse_out,
     reshaped,
 )
-from wengert.numpy._selection import pick, where_selected
+from wengert.numpy._selection import where_selected
 from wengert.numpy._shapes import along_axis, broadcast_to
 
 Axis = Any  # an int, several, or None for all
@@ -70,7 +64,8 @@ def as_mask(name: str, where: ArrayLike) -> NDArray:
     return mask
 
 
-def _masked(name: str, x: Any, where: Any, identity: Any) -> NDArray:
+def masked(name: str, x: Any, where: Any, identity: Any) -> NDArray:
+    """`x`, with `identity` in place of the elements that `where` leaves out."""
     if where is None:
         return x
     mask = as_mask(name, where)
@@ -89,11 +84,12 @@ def _initial_value(initial: Any, dtype: Any) -> NDArray:
     return initial
 
 
-def _cast(x: Any, dtype: Any) -> NDArray:
+def in_dtype(x: Any, dtype: Any) -> NDArray:
+    """`x` in the dtype of a reduction, with `astype`'s warning if an imaginary part is lost."""
     return astype(x, dtype) if x.aval.kind == "c" else convert(x, dtype)
 
 
-def _total_dtype(x: Any, promote_integers: bool) -> Any:
+def total_dtype(x: Any, promote_integers: bool) -> Any:
     """Booleans are counted, and narrow integers widened, so that totals don't overflow early."""
     kind = x.aval.kind
     if kind == "b" or (kind in "iu" and promote_integers):
@@ -117,8 +113,8 @@ def _total(
             return result
     x = ensure_array(name, a)
     dtype = dtypes.check_user_dtype(dtype, name)
-    dtype = _total_dtype(x, promote_integers) if dtype is None else dtype
-    x = _masked(name, _cast(x, dtype), where, identity)
+    dtype = total_dtype(x, promote_integers) if dtype is None else dtype
+    x = masked(name, in_dtype(x, dtype), where, identity)
     axes = reduced_axes(axis, x.ndim)
     primitive = logical if x.aval.kind == "b" else numeric
     result = convert(primitive.bind(at_least_single(x), axes=axes), dtype) if axes else x
@@ -181,7 +177,7 @@ def _extremum(
                 f"reduction operation {name} does not have an identity, so to use a where mask "
                 "one has to specify 'initial'"
             )
-        x = _masked(name, x, where, ops.identity_of(name, x.dtype))
+        x = masked(name, x, where, ops.identity_of(name, x.dtype))
     axes = reduced_axes(axis, x.ndim)
     if True in [x.shape[i] < 1 if initial is None else x.shape[i] == 0 for i in axes]:
         if initial is None:
@@ -314,164 +310,3 @@ def argmin(
 ) -> NDArray:
     """The position of the first smallest element, or of the first NaN."""
     return _position("argmin", ops.argmin_p, a, axis, out, keepdims)
-
-
-def _count(x: Any, axes: Axes, keepdims: bool, where: Any, dtype: Any) -> Any:
-    """How many elements a reduction takes in: a Python int, unless there is a mask."""
-    if where is None:
-        return math.prod([x.shape[i] for i in axes])
-    return convert(sum(broadcast_to(where, x.shape), axes, keepdims=keepdims), dtype)
-
-
-def _inexact_dtype(x: Any) -> Any:
-    return dtypes.canonicalize_dtype(dtypes.to_inexact(x.dtype))
-
-
-def mean(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: Any = None,
-    out: None = None,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike | None = None,
-) -> NDArray:
-    """The arithmetic mean over some axes. Narrow floats are summed as float32."""
-    refuse_out("mean", out)
-    x = ensure_array("mean", a)
-    aval = x.aval
-    if dtype is None and where is None and aval.kind == "f" and aval.dtype.itemsize >= 4:
-        if not (keepdims or aval.weak_type) and aval.size:
-            total = ops.reduce_sum_p.bind(x, axes=tuple(sorted(reduced_axes(axis, aval.ndim))))
-            return div(total, scalar(aval.size // total.aval.size, aval.dtype))
-    dtype = _inexact_dtype(x) if dtype is None else dtypes.check_user_dtype(dtype, "mean")
-    x, axes = at_least_single(_cast(x, dtype)), reduced_axes(axis, x.ndim)
-    total = _total("sum", x, axes, None, keepdims, None, where, False)
-    return convert(total / _count(x, axes, keepdims, where, total.dtype), dtype)
-
-
-@fused_when_large(FUSION_SIZE)
-def _variance(x: Any, axes: Axes, keepdims: bool, ddof: Any, where: Any, center: Any) -> NDArray:
-    deviation = x - (mean(x, axes, keepdims=True, where=where) if center is None else center)
-    # Masking comes before squaring, so that a NaN that is left out spoils no derivative.
-    deviation = _masked("var", deviation, where, 0)
-    squares = square(real(deviation))
-    if x.aval.kind == "c":
-        squares = squares + square(imag(deviation))
-    total = sum(squares, axes, keepdims=keepdims)
-    freedom = _count(x, axes, keepdims, where, total.dtype) - ddof
-    if isinstance(freedom, int | float):
-        return total / (freedom if freedom > 0 else math.nan)
-    freedom = ensure_array("var", freedom)
-    return pick(freedom > 0, total / pick(freedom > 0, freedom, 1), math.nan)
-
-
-def var(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: Any = None,
-    out: None = None,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-    correction: Any = None,
-) -> NDArray:
-    """The variance over some axes, with `ddof` (or `correction`) taken from the divisor."""
-    refuse_out("var", out)
-    x = ensure_array("var", a)
-    if correction is not None:
-        if not isinstance(ddof, int) or ddof != 0:
-            raise ValueError("ddof and correction can't be provided simultaneously.")
-        ddof = correction
-    dtype = dtypes.check_user_dtype(dtype, "var")
-    if dtype is None:
-        dtype = dtypes.real_dtype(_inexact_dtype(x))
-        working = _inexact_dtype(x)
-    elif x.aval.kind == "c" and dtypes.kind(dtype) != "c":
-        raise ValueError(
-            "jnp.var does not support a real dtype for complex input. Leave the dtype out, and "
-            "cast the result."
-        )
-    else:
-        working = dtypes.to_inexact(dtype)
-    x = at_least_single(convert(x, working))
-    center = None if mean is None else convert(ensure_array("var", mean), x.dtype)
-    where = None if where is None else as_mask("var", where)
-    ddof = ddof if isinstance(ddof, int | float) else ensure_array("var", ddof)
-    result = _variance(x, reduced_axes(axis, x.ndim), bool(keepdims), ddof, where, center)
-    return convert(result, dtype)
-
-
-def std(
-    a: ArrayLike,
-    axis: Axis = None,
-    dtype: Any = None,
-    out: None = None,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    *,
-    where: ArrayLike | None = None,
-    mean: ArrayLike | None = None,
-    correction: Any = None,
-) -> NDArray:
-    """The standard deviation over some axes: the square root of `var`."""
-    if dtype is not None and not dtypes.is_inexact(dtype):
-        raise ValueError(f"dtype argument to jnp.std must be inexact; got {dtype}")
-    options = {"where": where, "mean": mean, "correction": correction}
-    return sqrt_p.bind(var(ensure_array("std", a), axis, dtype, out, ddof, keepdims, **options))
-
-
-def _cumulative(
-    name: str, primitive: Primitive, a: ArrayLike, axis: Any, dtype: Any, out: None
-) -> NDArray:
-    refuse_out(name, out)
-    x, axis = along_axis(name, a, axis)
-    dtype = _total_dtype(x, False) if dtype is None else dtypes.check_user_dtype(dtype, name)
-    x = _cast(x, dtype)
-    if x.aval.kind == "b":
-        return convert(_cumulative(name, primitive, x, axis, None, None), dtype)
-    return primitive.bind(x, axis=axis, reverse=False)
-
-
-def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> NDArray:
-    """Running sums along an axis, or along the flattened array."""
-    return _cumulative("cumsum", ops.cumsum_p, a, axis, dtype, out)
-
-
-def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> NDArray:
-    """Running products along an axis, or along the flattened array."""
-    return _cumulative("cumprod", ops.cumprod_p, a, axis, dtype, out)
-
-
-def _running(
-    name: str, primitive: Primitive, x: ArrayLike, axis: Any, dtype: Any, first: int | None
-) -> NDArray:
-    x = ensure_array(name, x)
-    if x.ndim == 0 or (axis is None and x.ndim > 1):
-        raise ValueError(f"{name} needs a vector, or else an axis; got shape {x.shape}.")
-    x, axis = along_axis(name, x, axis)
-    if dtype is None:
-        dtype = _total_dtype(x, primitive is ops.cumsum_p)
-    result = _cumulative(name, primitive, x, axis, dtype, None)
-    if first is None:
-        return result
-    padding = tuple((int(i == axis), 0, 0) for i in range(x.ndim))
-    return pad_p.bind(result, convert(first, result.dtype), padding_config=padding)
-
-
-def cumulative_sum(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> NDArray:
-    """Running sums along an axis, optionally starting with 0."""
-    return _running("cumulative_sum", ops.cumsum_p, x, axis, dtype, 0 if include_initial else None)
-
-
-def cumulative_prod(
-    x: ArrayLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
-) -> NDArray:
-    """Running products along an axis, optionally starting with 1."""
-    return _running(
-        "cumulative_prod", ops.cumprod_p, x, axis, dtype, 1 if include_initial else None
-    )

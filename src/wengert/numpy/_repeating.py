@@ -22,10 +22,10 @@ from wengert.numpy._axes import (
 )
 from wengert.numpy._conversion import asarray
 from wengert.numpy._creation import zeros, zeros_like
+from wengert.numpy._cumulative import cumsum
 from wengert.numpy._joining import concatenate
 from wengert.numpy._placement import place
 from wengert.numpy._promotion import NDArray, convert, ensure_array
-from wengert.numpy._reductions import cumsum
 from wengert.numpy._shapes import (
     along_axis,
     broadcast_to,

@@ -7,6 +7,8 @@ from typing import Any
 
 from wengert._impl.base import dtypes
 from wengert._impl.core.array import ArrayLike
+from wengert.numpy import _cumulative as cumulative
+from wengert.numpy import _moments as moments
 from wengert.numpy import _reductions as reductions
 from wengert.numpy._arithmetic import clip, maximum
 from wengert.numpy._axes import canonical_axes
@@ -71,14 +73,14 @@ def nancumsum(
     a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None
 ) -> NDArray:
     """`cumsum`, with NaN taken as 0."""
-    return reductions.cumsum(_without_nans("nancumsum", a, 0), axis, dtype, out)
+    return cumulative.cumsum(_without_nans("nancumsum", a, 0), axis, dtype, out)
 
 
 def nancumprod(
     a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None
 ) -> NDArray:
     """`cumprod`, with NaN taken as 1."""
-    return reductions.cumprod(_without_nans("nancumprod", a, 1), axis, dtype, out)
+    return cumulative.cumprod(_without_nans("nancumprod", a, 1), axis, dtype, out)
 
 
 def _extremum(
@@ -156,7 +158,7 @@ def nanmean(
 ) -> NDArray:
     """`mean` of the elements that are not NaN."""
     x = ensure_array("nanmean", a)
-    return reductions.mean(x, axis, dtype, out, keepdims, where=_present("nanmean", x, where))
+    return moments.mean(x, axis, dtype, out, keepdims, where=_present("nanmean", x, where))
 
 
 def nanvar(
@@ -172,7 +174,7 @@ def nanvar(
     """`var` of the elements that are not NaN."""
     x = ensure_array("nanvar", a)
     where = _present("nanvar", x, where)
-    return reductions.var(x, axis, dtype, out, ddof, keepdims, where=where, mean=mean)
+    return moments.var(x, axis, dtype, out, ddof, keepdims, where=where, mean=mean)
 
 
 def nanstd(
@@ -215,7 +217,7 @@ def average(
     """The weighted mean over some axes, and if `returned`, also the sum of the weights."""
     x = ensure_array("average", a)
     if weights is None:
-        result = reductions.mean(x, axis, keepdims=keepdims)
+        result = moments.mean(x, axis, keepdims=keepdims)
         total = convert(math.prod(x.shape[i] for i in canonical_axes(axis, x.ndim)), result.dtype)
     else:
         x, weights = promote_dtypes_inexact(x, ensure_array("average", weights))

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from wengert._impl.core.array import Array, ArrayLike
+from wengert.numpy import _cumulative as cumulative
 from wengert.numpy import _reductions as reductions
 from wengert.numpy._calculus import trapezoid
 from wengert.numpy._floating import round, trunc
@@ -40,7 +41,7 @@ SUPERSEDED: dict[str, Any] = {
     "PINF": math.inf,
     "PZERO": 0.0,
     "alltrue": reductions.all,
-    "cumproduct": reductions.cumprod,
+    "cumproduct": cumulative.cumprod,
     "fix": fix,
     "in1d": in1d,
     "msort": msort,

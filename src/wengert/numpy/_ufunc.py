@@ -12,6 +12,7 @@ from wengert._impl.core.array import ArrayLike
 from wengert._impl.ops import reduce as ops
 from wengert._impl.ops.barrier import stop_gradient
 from wengert.numpy import _arithmetic as arithmetic
+from wengert.numpy import _cumulative as cumulative
 from wengert.numpy import _elementary as elementary
 from wengert.numpy import _logic as logic
 from wengert.numpy import _reductions as reductions
@@ -282,14 +283,14 @@ add = _builtin(
     arithmetic.add,
     0,
     reduce=reductions.sum,
-    accumulate=reductions.cumsum,
+    accumulate=cumulative.cumsum,
     at=_scatter("add", "max"),
 )
 multiply = _builtin(
     arithmetic.multiply,
     1,
     reduce=reductions.prod,
-    accumulate=reductions.cumprod,
+    accumulate=cumulative.cumprod,
     at=_scatter("multiply", "min"),
 )
 subtract = _builtin(arithmetic.subtract, at=_scatter("subtract", "subtract"))
