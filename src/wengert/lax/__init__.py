@@ -241,6 +241,13 @@ from wengert._impl.ops.markers import (
     stage,
 )
 from wengert._impl.ops.philox import RandomAlgorithm, rng_bit_generator
+from wengert._impl.ops.pooling import (
+    reduce_window,
+    reduce_window_max_p,
+    reduce_window_min_p,
+    reduce_window_shape_tuple,
+    reduce_window_sum_p,
+)
 from wengert._impl.ops.precision import (
     AccuracyMode,
     DotAlgorithm,
@@ -360,14 +367,7 @@ from wengert._impl.ops.transcendental import (
     tanh,
     tanh_p,
 )
-from wengert._impl.ops.window import (
-    padtype_to_pads,
-    reduce_window,
-    reduce_window_max_p,
-    reduce_window_min_p,
-    reduce_window_shape_tuple,
-    reduce_window_sum_p,
-)
+from wengert._impl.ops.window import padtype_to_pads
 from wengert.lax._composed_primitives import (
     after_all_p,
     create_token_p,
