@@ -1,4 +1,7 @@
-"""The primitive operations. Unlike `wengert.numpy`, they neither promote dtypes nor ranks."""
+"""The primitive operations. Unlike `wengert.numpy`, they neither promote dtypes nor ranks.
+
+An `out_sharding` argument is a hint that changes no value: see `with_sharding_constraint`.
+"""
 
 import importlib as _importlib
 from typing import Any as _Any

@@ -179,6 +179,7 @@ def _extremum(
             )
         x = masked(name, x, where, ops.identity_of(name, x.dtype))
     axes = reduced_axes(axis, x.ndim)
+    # Of a symbolic size, `< 1` assumes that it is positive, and `== 0` assumes nothing.
     if True in [x.shape[i] < 1 if initial is None else x.shape[i] == 0 for i in axes]:
         if initial is None:
             raise ValueError(

@@ -21,7 +21,6 @@ from wengert.numpy._placement import place
 from wengert.numpy._promotion import (
     NDArray,
     broadcast_shape,
-    check_rank_promotion,
     ensure_array,
     ensure_arrays,
 )
@@ -266,12 +265,6 @@ def broadcast_arrays(*args: ArrayLike) -> list[NDArray]:
     arrays = ensure_arrays("broadcast_arrays", *args)
     sizes = broadcast_shape(*[x.shape for x in arrays])
     return [stretched(x, sizes) for x in arrays]
-
-
-def broadcast_operands(name: str, *arrays: Any) -> list[NDArray]:
-    """Like `broadcast_arrays`, for a function that obeys the rank promotion flag."""
-    check_rank_promotion(name, [x.shape for x in arrays])
-    return broadcast_arrays(*arrays)
 
 
 def flip(m: ArrayLike, axis: Any = None) -> NDArray:

@@ -258,6 +258,11 @@ def choose_arguments(
     return restricted, [args[i] for i in positions]
 
 
+def like_argnums(per_argument: Sequence[Any], argnums: Any) -> Any:
+    """A tuple of the values if `argnums` is a sequence, and otherwise the only one."""
+    return tuple(per_argument) if isinstance(argnums, Sequence) else per_argument[0]
+
+
 def check_dtypes(
     name: str, role: str, values: Any, kinds: str, holomorphic: bool, cure: str
 ) -> None:
@@ -325,9 +330,7 @@ def value_and_grad(
             )
         check_reverse_outputs("grad", value, holomorphic)
         gradients = as_weak_as(chosen, pull_back(from_numpy(1, value.dtype, value.weak_type)))
-        return (value, aux[0]) if has_aux else value, gradients if isinstance(
-            argnums, Sequence
-        ) else gradients[0]
+        return (value, aux[0]) if has_aux else value, like_argnums(gradients, argnums)
 
     return evaluate
 
@@ -368,8 +371,7 @@ def fwd_and_bwd(
         return vjp(restricted, *chosen, has_aux=has_aux)
 
     def bwd(residuals: Any, cotangent: Any) -> Any:
-        gradients = residuals(cotangent)
-        return gradients if isinstance(argnums, Sequence) else gradients[0]
+        return like_argnums(residuals(cotangent), argnums)
 
     return (jit(fwd), jit(bwd)) if jitted else (fwd, bwd)
 

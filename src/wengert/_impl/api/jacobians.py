@@ -16,6 +16,7 @@ from wengert._impl.api.differentiation import (
     check_reverse_outputs,
     choose_arguments,
     jvp,
+    like_argnums,
     vjp,
 )
 from wengert._impl.api.vmap import vmap
@@ -66,10 +67,6 @@ def _in_dtype_of(value: Any, columns: Any) -> Any:
     return instantiate_zeros(Zero(value.aval.with_shape(columns.shape)))
 
 
-def _unwrap(per_argument: Sequence[Any], argnums: Any) -> Any:
-    return tuple(per_argument) if isinstance(argnums, Sequence) else per_argument[0]
-
-
 def jacfwd(
     fun: Callable[..., Any],
     argnums: int | Sequence[int] = 0,
@@ -102,7 +99,10 @@ def jacfwd(
         check_dtypes("jacfwd", "outputs", value, "biufck0", holomorphic, "")
         outputs, out_tree = tree_flatten(tree_map(_in_dtype_of, value, columns))
         result = out_tree.unflatten(
-            [_unwrap(in_tree.unflatten(_blocks(x, x.ndim - 1, avals)), argnums) for x in outputs]
+            [
+                like_argnums(in_tree.unflatten(_blocks(x, x.ndim - 1, avals)), argnums)
+                for x in outputs
+            ]
         )
         return (result, aux[0]) if has_aux else result
 
@@ -134,7 +134,9 @@ def jacrev(
         avals = [x.aval for x in leaves]
 
         def row(*cotangents: Any) -> Any:
-            return _unwrap(as_weak_as(chosen, pull_back(out_tree.unflatten(cotangents))), argnums)
+            return like_argnums(
+                as_weak_as(chosen, pull_back(out_tree.unflatten(cotangents))), argnums
+            )
 
         rows, in_tree = tree_flatten(vmap(row, axis_size=_starts(avals)[-1])(*_unit_vectors(avals)))
         blocks = [_blocks(x, 0, avals) for x in rows]

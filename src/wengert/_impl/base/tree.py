@@ -251,11 +251,6 @@ def treedef_is_leaf(treedef: PyTreeDef) -> bool:
     return treedef.num_nodes == 1
 
 
-def treedef_is_strict_leaf(treedef: PyTreeDef) -> bool:
-    """Whether the structure is that of a leaf."""
-    return treedef.num_nodes == 1 and treedef.num_leaves == 1
-
-
 def is_tree_node(typ: type) -> bool:
     """Whether instances of a class are containers of pytrees."""
     return node_type_of(typ) is not None
