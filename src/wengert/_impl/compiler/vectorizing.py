@@ -42,7 +42,6 @@ class Nest:
         )
         points = list(itertools.product(*(range(loop.extent) for loop in across)))
         self.lanes, self.variables = len(points), sum(1 << loop.position for loop in across)
-        self.narrow_variables = sum(1 << loop.position for loop in narrow)
         self.coordinates = {x.position: own for x, own in zip(across, zip(*points))}
         self.outer_count = sum(not loop.is_inner for loop in loops)
 
