@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import math
+import struct
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -36,8 +37,22 @@ def test_symbols_of_the_process_are_found():
 
 def test_stored_object_code_links():
     module = plus("sin", 3)
-    library = engine.link(engine.compile_object(module), module.exports, module.dependencies)
+    library = engine.link(engine.object_code(module), module.exports, module.dependencies)
     assert evaluate(library, 2.0) == math.sin(2.0) + 3
+
+
+def test_a_long_module_is_compiled_in_parts_that_call_each_other():
+    module, name = Module(), "cos"
+    module.declare(name, F64, [F64])
+    for i in range(6):
+        f = module.function(F64, F64)
+        value = f.call(f.address_of(name), F64, *f.arguments)
+        for _ in range(200):
+            value = value + f.load(F64, f.address_of(module.data(struct.pack("d", i))))
+        f.return_(value)
+        name = module.define(f, "main" if i == 5 else None)
+    assert len(module.parts(1)) == 1 and len(module.parts(3)) == 3
+    assert evaluate(engine.load(module), 0.0) == 1 + 200 * 15
 
 
 def test_a_routine_is_built_once():
@@ -95,14 +110,15 @@ def test_a_warm_start_neither_builds_routines_nor_compiles(tmp_path):
         import numpy as np, native_programs
         from wengert._impl.runtime import engine
         engine._source_fingerprint = lambda: "%s"
-        counts = {"_emit": 0, "_build_routine": 0}
+        engine.codegen._MOST_THREADS = 1
+        counts = {"_emit_object": 0, "_install_routine": 0}
         def counted(name, function):
             def wrapper(*arguments):
                 counts[name] += 1
                 return function(*arguments)
             return wrapper
-        for name in counts:
-            setattr(engine, name, counted(name, getattr(engine, name)))
+        for home, name in zip((engine.codegen, engine), counts):
+            setattr(home, name, counted(name, getattr(home, name)))
         run, tally = native_programs.pool_runner()
         tallies = np.zeros(9, np.int64)
         run(tally, tallies.ctypes.data, 9)
@@ -129,7 +145,7 @@ def test_the_fingerprint_follows_the_sources(tmp_path, monkeypatch):
 
 def test_dropped_libraries_are_unloaded_and_others_stay():
     module = plus("cos", 1)
-    object_code, kept = engine.compile_object(module), engine.load(module)
+    object_code, kept = engine.object_code(module), engine.load(module)
     gc.collect()
     before = len(engine._handles)
     for _ in range(300):

@@ -5,11 +5,11 @@ There is no MLIR here. The values that a lowering rule takes and returns are arr
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 from weakref import WeakSet
 
+from wengert._impl.base.caching import cached_property
 from wengert._impl.base.tree import tree_leaves
 from wengert._impl.control.callbacks import flatten_call, io_callback_p, pure_callback_p
 from wengert._impl.core.array import as_array
@@ -45,7 +45,7 @@ class LoweringRuleContext:
     def __init__(self, primitive: Primitive, avals_in: list[ShapedArray], params: Any) -> None:
         self.primitive, self.avals_in, self._params = primitive, avals_in, params
 
-    @functools.cached_property
+    @cached_property
     def avals_out(self) -> list[ShapedArray]:
         result, _ = self.primitive.abstract_eval(*self.avals_in, **self._params)
         return list(result) if self.primitive.multiple_results else [result]

@@ -6,12 +6,12 @@ primitive that holds the function's jaxpr and the rule, which is traced only if 
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from wengert._impl.base.caching import cached_property
 from wengert._impl.base.lists import merge, split_list, where, where_not
 from wengert._impl.base.source import at_user_line, copy_metadata, function_name
 from wengert._impl.base.tree import PyTreeDef
@@ -258,7 +258,7 @@ class CustomFunction(KeepsTraces):
             named = [parameters.index(name) for name in nondiff_argnames]
         self.nondiff_argnums = tuple(sorted({*nondiff_argnums, *named}))
 
-    @functools.cached_property
+    @cached_property
     def _signature(self) -> inspect.Signature | None:
         return signature_of(self.fun)
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from wengert._impl.base.caching import cached_property
 from wengert._impl.base.config import trace_context
 from wengert._impl.base.source import Source
 from wengert._impl.core.array import ConcreteArray, as_array, from_numpy

@@ -8,7 +8,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import cache, lru_cache
 from hashlib import sha256
 from typing import Any
@@ -17,10 +18,12 @@ import numpy as np
 
 from wengert._impl.compiler.llvm.builder import Import, Module, Routine
 from wengert._impl.compiler.target import Target, host_target
-from wengert._impl.runtime import disk_cache, threads
+from wengert._impl.runtime import codegen, disk_cache, threads
+
+ObjectCode = tuple[bytes, ...]  # object files that are linked together
 
 # Part of every cache key: raise it when the same IR is to give different object code.
-_CODEGEN_VERSION = 1
+_CODEGEN_VERSION = 2
 # A JIT keeps 9 KB for each library that it has unloaded, until it is itself closed.
 _LIBRARIES_PER_JIT = 64
 _SOURCE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
@@ -67,7 +70,7 @@ def available() -> bool:
     if os.uname().machine not in ("x86_64", "aarch64", "arm64"):
         return False
     try:
-        _llvm()
+        codegen.llvm()
     except (ImportError, OSError):
         return False
     return True
@@ -75,30 +78,82 @@ def available() -> bool:
 
 def load(module: Module) -> Library:
     """Compile `module`, or find its code in the disk cache, and link it."""
-    return link(cached_object(module), module.exports, module.dependencies)
+    return link(object_code(module), module.exports, module.dependencies)
+
+
+def object_code(module: Module, stored: bool = True, also: Sequence[Routine] = ()) -> ObjectCode:
+    """The code of `module`, from the disk cache if it is to be `stored` there.
+
+    The routines that it calls, and those in `also`, are compiled meanwhile and loaded.
+    """
+    with _lock, codegen.Batch(host_target(), threads.current_limit()) as batch:
+        needed = _missing([*module.dependencies.values(), *also])
+        main, started = _Job(batch, module, stored, is_last=not needed), {}
+        while needed:
+            if (routine := needed.pop(0)).name not in started:
+                routine.build(own := Module())
+                started[routine.name] = routine, _Job(batch, own, True, is_last=False)
+                needed += _missing(own.dependencies.values())
+        results = batch.results()
+
+        def install(name: str) -> None:
+            if name in started:
+                routine, job = started.pop(name)
+                for dependency in job.module.dependencies:
+                    install(dependency)
+                _install_routine(routine, job.module, job.finish(results))
+
+        for name in list(started):
+            install(name)
+        return main.finish(results)
+
+
+class _Job:
+    """A module on its way through a batch, unless the disk cache has its code."""
+
+    def __init__(self, batch: codegen.Batch, module: Module, stored: bool, is_last: bool) -> None:
+        self.module = module
+        self._key = f"{_environment()}\nmodule {module.optimize} {module}" if stored else None
+        self._found = self._key and disk_cache.get(self._key)
+        texts = [] if self._found else module.parts(batch.threads)
+        self._places = [batch.add(x, module.optimize, is_last and x is texts[-1]) for x in texts]
+
+    def finish(self, results: Sequence[bytes]) -> ObjectCode:
+        if self._found:
+            return marshal.loads(self._found)
+        code = tuple(results[place] for place in self._places)
+        if self._key:
+            disk_cache.put(self._key, marshal.dumps(code))
+        return code
 
 
 def compile_object(module: Module, target: Target | None = None) -> bytes:
-    """The object code of `module`, for this processor unless `target` names another."""
-    return bytes(_emit(str(module), module.optimize, target or host_target(), "emit_object"))
+    """`module` as one object file, for this processor unless `target` names another."""
+    with _lock, codegen.Batch(target or host_target(), 1) as batch:
+        batch.add(str(module), module.optimize)
+        return batch.results()[0]
 
 
-def assembly(module: Module, target: Target | None = None) -> str:
+def assembly(module: Module) -> str:
     """The code of `module`, for people to read."""
-    return str(_emit(str(module), module.optimize, target or host_target(), "emit_assembly"))
+    with _lock, ExitStack() as resources:
+        parsed = codegen.parse(str(module), host_target(), resources)
+        return str(codegen.machine(host_target(), module.optimize).emit_assembly(parsed))
 
 
 def link(
-    object_code: bytes, exports: Iterable[str], dependencies: Mapping[str, Routine | Import]
+    code: ObjectCode, exports: Iterable[str], dependencies: Mapping[str, Routine | Import]
 ) -> Library:
     """Load object code. Symbols that are not among `dependencies` are sought in the process."""
     addresses = {name: _resolve(dependency) for name, dependency in dependencies.items()}
-    return _link(object_code, exports, addresses, tuple(dependencies.values()))
+    return _link(code, exports, addresses, tuple(dependencies.values()))
 
 
 def load_routine(routine: Routine) -> Library:
     """The one copy of `routine`, which stays loaded until the process ends."""
-    return _stored_routine(routine.name) or _build_routine(routine)
+    if _missing([routine]):
+        object_code(Module(), stored=False, also=[routine])
+    return _routines[routine.name]
 
 
 def _resolve(dependency: Routine | Import) -> int:
@@ -107,17 +162,18 @@ def _resolve(dependency: Routine | Import) -> int:
     return load_routine(dependency).address(dependency.name)
 
 
-def _build_routine(routine: Routine) -> Library:
-    module = Module()
-    routine.build(module)
-    object_code = cached_object(module)
-    library = link(object_code, module.exports, module.dependencies)
+def _missing(dependencies: Iterable[Routine | Import]) -> list[Routine]:
+    return [x for x in dependencies if isinstance(x, Routine) and not _stored_routine(x.name)]
+
+
+def _install_routine(routine: Routine, module: Module, code: ObjectCode) -> None:
+    library = link(code, module.exports, module.dependencies)
     # The fingerprint says nothing of a routine that is written outside the package.
     author = getattr(routine.build, "func", routine.build).__module__
     key = key_with_sources(f"routine {routine.name}")
     if key is not None and author.startswith("wengert."):
-        disk_cache.put(key, marshal.dumps((object_code, module.exports, list(module.dependencies))))
-    return _routines.setdefault(routine.name, library)
+        disk_cache.put(key, marshal.dumps((code, module.exports, list(module.dependencies))))
+    _routines.setdefault(routine.name, library)
 
 
 def _stored_routine(name: str) -> Library | None:
@@ -133,7 +189,7 @@ def _stored_routine(name: str) -> Library | None:
 
 
 def link_stored(
-    object_code: bytes,
+    code: ObjectCode,
     exports: Iterable[str],
     needs: Iterable[str],
     imports: Mapping[str, Import] | None = None,
@@ -148,7 +204,7 @@ def link_stored(
             addresses[need] = library.address(need)
         else:
             return None
-    return _link(object_code, exports, addresses, used)
+    return _link(code, exports, addresses, used)
 
 
 def key_with_sources(description: str) -> str | None:
@@ -182,35 +238,16 @@ def _source_files(folder: str) -> Iterator[tuple[str, int, float]]:
 @cache
 def _environment() -> str:
     """All that object code depends on, beside its source."""
-    versions = (_CODEGEN_VERSION, _llvm().llvm_version_info, sys.version, np.__version__)
+    versions = (_CODEGEN_VERSION, codegen.llvm().llvm_version_info, sys.version, np.__version__)
     return repr((host_target(), versions))
 
 
-def cached_object(module: Module) -> bytes:
-    """`compile_object`, through the disk cache."""
-    text = str(module)
-    key = f"{_environment()}\nmodule {module.optimize} {text}"
-    object_code = disk_cache.get(key)
-    if object_code is None:
-        object_code = _emit(text, module.optimize, host_target(), "emit_object")
-        disk_cache.put(key, object_code)
-    return object_code
-
-
-def _emit(text: str, optimize: bool, target: Target, method: str) -> Any:
-    with _lock:
-        machine, header = _machine(target, optimize)
-        with _llvm().create_context() as context:
-            with _llvm().parse_assembly(header + text, context) as parsed:
-                # The code generator ends the process on IR that is not valid.
-                parsed.verify()
-                return getattr(machine, method)(parsed)
-
-
 def _link(
-    object_code: bytes, exports: Iterable[str], addresses: Mapping[str, int], dependencies: object
+    code: ObjectCode, exports: Iterable[str], addresses: Mapping[str, int], dependencies: object
 ) -> Library:
-    builder = _llvm().JITLibraryBuilder().add_object_img(object_code).add_current_process()
+    builder = codegen.llvm().JITLibraryBuilder().add_current_process()
+    for part in code:
+        builder.add_object_img(part)
     for name in exports:
         builder.export_symbol(name)
     for name, address in addresses.items():
@@ -230,33 +267,9 @@ def _unload(number: int) -> None:
     tracker.close()
 
 
-@cache
-def _llvm() -> Any:
-    from llvmlite import binding
-
-    return binding
-
-
-@cache
-def _machine(target: Target, optimize: bool) -> tuple[Any, str]:
-    """A code generator, and the lines that tell a module about its target."""
-    llvm = _llvm()
-    if target.triple == llvm.get_process_triple():
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-    else:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features, opt=int(optimize), reloc="pic", codemodel="small"
-    )
-    header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{target.triple}"\n'
-    return machine, header
-
-
 @lru_cache(maxsize=1)
 def _jit(generation: int) -> Any:
     """A linker, which closes once a later one is made and its own libraries are unloaded."""
     # JITLink keeps a library's code and data together, as the small code model needs.
-    machine, _ = _machine(host_target(), True)
-    return _llvm().create_lljit_compiler(machine, use_jit_link=True)
+    machine = codegen.machine(host_target(), True)
+    return codegen.llvm().create_lljit_compiler(machine, use_jit_link=True)

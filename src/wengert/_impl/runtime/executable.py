@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
+from wengert._impl.base.caching import cached_property
 from wengert._impl.core import hooks
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.eager import evaluate_on_numpy

@@ -22,7 +22,7 @@ class GeneralCode:
         compilation = pipeline.compile_jaxpr(jaxpr, reused)
         module, self._scope = compilation.emitted.module, scope
         self.assumptions, self._late = scope.assumptions(), module.late_numbers
-        library = engine.link(engine.cached_object(module), module.exports, module.dependencies)
+        library = engine.load(module)
         constants = [x.value for x in compilation.emitted.constants]
         self._code = Code(
             library, module.exports[0], constants, compilation.plan.arena_bytes, False

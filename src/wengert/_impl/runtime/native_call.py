@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from wengert._impl.compiler.llvm.builder import Routine
 from wengert._impl.compiler.routines import blocks, call, interrupt
 from wengert._impl.compiler.routines.state import keep_for_ever
 from wengert._impl.runtime import engine
@@ -98,6 +99,11 @@ def make_call(
     owner = (_pack(program), arrays, fail, array_type, in_avals, outputs, constants, keep_alive)
     new_function = _c_api("PyCFunction_NewEx", ctypes.py_object, 3)
     return new_function(_method_definition(), id(owner), None)
+
+
+def routines_for(is_brief: bool) -> list[Routine]:
+    """What `make_call` will load, for a caller that can have it compiled sooner."""
+    return [call.CALL] * _layouts_are_known() + [interrupt.RUN] * (not is_brief)
 
 
 def release_idle_memory() -> None:

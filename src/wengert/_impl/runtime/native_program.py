@@ -19,7 +19,7 @@ from wengert._impl.core.avals import shaped
 from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.runtime import engine, program_cache
 from wengert._impl.runtime.fingerprint import fingerprint
-from wengert._impl.runtime.native_call import make_call
+from wengert._impl.runtime.native_call import make_call, routines_for
 from wengert._impl.runtime.program_cache import Code
 
 if TYPE_CHECKING:
@@ -89,10 +89,11 @@ class NativeProgram:
         # A callback's symbol means something to one module alone.
         if any(isinstance(x, HostImport) for x in module.dependencies.values()):
             key = None
-        object_code = engine.cached_object(module) if key is None else engine.compile_object(module)
+        is_brief = compilation.is_brief()
+        object_code = engine.object_code(module, stored=key is None, also=routines_for(is_brief))
         library = engine.link(object_code, module.exports, module.dependencies)
         arena_bytes = compilation.plan.arena_bytes
-        code = Code(library, module.exports[0], constants, arena_bytes, compilation.is_brief())
+        code = Code(library, module.exports[0], constants, arena_bytes, is_brief)
         if key is not None:
             program_cache.add(key, code, object_code, list(module.dependencies))
         return code

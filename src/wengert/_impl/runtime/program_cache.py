@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import marshal
-import threading
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,16 +27,15 @@ class Code(NamedTuple):
     is_brief: bool
 
 
-_recent: dict[str, Code] = {}
-_lock = threading.Lock()
+_recent: OrderedDict[str, Code] = OrderedDict()
 
 
 def _remember(key: str, code: Code) -> None:
-    with _lock:
-        _recent.pop(key, None)
-        _recent[key] = code
-        if len(_recent) > _PROGRAMS_IN_MEMORY:
-            del _recent[next(iter(_recent))]
+    # Each of these steps is atomic. A lock could be held by another thread at a fork.
+    _recent.pop(key, None)
+    _recent[key] = code
+    if len(_recent) > _PROGRAMS_IN_MEMORY:
+        _recent.popitem(last=False)
 
 
 def _lapack(name: str) -> Import:
@@ -63,7 +62,7 @@ def _read(key: str) -> bytes | None:
     return None if disk_key is None else disk_cache.get(disk_key)
 
 
-def add(key: str, code: Code, object_code: bytes, needs: Sequence[str]) -> None:
+def add(key: str, code: Code, object_code: engine.ObjectCode, needs: Sequence[str]) -> None:
     _remember(key, code)
     if disk_cache.directory() and (disk_key := engine.key_with_sources(f"program {key}")):
         constants = [x if isinstance(x, int) else x.tobytes() for x in code.constants]

@@ -70,6 +70,12 @@ def _read(path: str) -> str:
         return ""
 
 
+def current_limit() -> int:
+    """How many threads may compute at once."""
+    prepare()
+    return pool.STATE[pool.THREAD_COUNT]
+
+
 def _limit(requested: int | None) -> int:
     return min(requested or available_cores(), pool.MAX_THREADS)
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from wengert._impl.compiler.llvm.types import BOOL, I32, I64, PTR, U8, Type
 from wengert._impl.compiler.llvm.values import Operand, Value
 from wengert._impl.compiler.target import host_target
 from wengert._impl.core.sizes import Evaluator, Size
+
+_LEAST_PART = 8000  # characters of IR, which take LLVM longer than starting on a part does
 
 
 class Variable:
@@ -418,6 +420,12 @@ class Import:
         self.by_name[name] = self
 
 
+class _Definition(NamedTuple):
+    head: str
+    body: str
+    is_private: bool
+
+
 class Module:
     """Functions and data that are compiled together. `str(module)` is their LLVM IR."""
 
@@ -426,7 +434,8 @@ class Module:
         self.exports: list[str] = []
         self.dependencies: dict[str, Routine | Import] = {}
         self._declarations: dict[str, str] = {}
-        self._definitions: list[str] = []
+        self._functions: list[_Definition] = []
+        self._data: list[str] = []
         self._names: dict[str, str] = {}
         # Each gives some int64s of a table that is filled in for each value of the symbolic sizes.
         self.late_numbers: list[Callable[[Evaluator], Sequence[int]]] = []
@@ -452,18 +461,23 @@ class Module:
         result = "void" if function.result is None else function.result.text
         last = "ret void" if function.result is None else "unreachable"
         body = "\n".join([*function._allocations, *function._lines, last])
-        text = f"({', '.join(map(str, function.arguments))}) #0 {{\nentry:\n{body}\n}}"
+        parameters = f"({', '.join(map(str, function.arguments))})"
         if export_as is not None:
             self.exports.append(export_as)
-            self._definitions.append(f"define {result} @{export_as}{text}")
-            return export_as
-        return self._intern(text, lambda name: f"define internal {result} @{name}{text}")
+        elif (key := f"{parameters}{body}") in self._names:
+            return self._names[key]
+        name = export_as or self._names.setdefault(key, f"f{len(self._names)}")
+        self._functions.append(_Definition(f"{result} @{name}{parameters}", body, not export_as))
+        return name
 
     def data(self, content: bytes) -> str:
         """The name of read-only data."""
         escaped = "\\" + content.hex("\\") if content else ""
         text = f'constant [{len(content)} x i8] c"{escaped}", align 64'
-        return self._intern(text, lambda name: f"@{name} = private {text}")
+        if text not in self._names:
+            self._names[text] = f"f{len(self._names)}"
+            self._data.append(f"@{self._names[text]} = private {text}")
+        return self._names[text]
 
     def declare(
         self, target: str | Routine | Import, result: Type | None, parameters: Sequence[Type]
@@ -478,16 +492,30 @@ class Module:
                 self.dependencies[name] = target
         return name
 
-    def _intern(self, text: str, definition: Callable[[str], str]) -> str:
-        if text not in self._names:
-            self._names[text] = f"f{len(self._names)}"
-            self._definitions.append(definition(self._names[text]))
-        return self._names[text]
+    def parts(self, most: int) -> list[str]:
+        """Texts of about equal length that can be compiled apart, and then linked together."""
+        total = sum(len(x.body) for x in self._functions)
+        count = min(most, len(self._functions), total // _LEAST_PART + 1)
+        shares: list[list[_Definition]] = [[] for _ in range(count)]
+        for definition in sorted(self._functions, key=lambda x: -len(x.body)):
+            min(shares, key=lambda share: sum(len(x.body) for x in share)).append(definition)
+        return [self._text(set(share)) for share in shares]
 
     def __str__(self) -> str:
+        return self._text(set(self._functions))
+
+    def _text(self, defined: set[_Definition]) -> str:
+        is_whole = len(defined) == len(self._functions)
+        linkage = ["", "internal " * is_whole]
+        functions = [
+            f"define {linkage[x.is_private]}{x.head} #0 {{\nentry:\n{x.body}\n}}"
+            if x in defined
+            else f"declare {x.head}"
+            for x in self._functions
+        ]
         # Without these widths, LLVM splits 512-bit vectors in two on some processors.
         attributes = (
             'attributes #0 = { nounwind "min-legal-vector-width"="512" '
             '"prefer-vector-width"="512" "probe-stack"="inline-asm" }'
         )
-        return "\n".join([*self._declarations.values(), *self._definitions, attributes, ""])
+        return "\n".join([*self._declarations.values(), *self._data, *functions, attributes, ""])

@@ -72,7 +72,7 @@ def make_type(kind: str, bits: int, lanes: int, /) -> Type:
 
 
 BOOL = make_type("b", 1, 1)
-I8, I16, I32, I64 = (make_type("i", bits, 1) for bits in (8, 16, 32, 64))
+I32, I64 = (make_type("i", bits, 1) for bits in (32, 64))
 U8, U16, U32, U64 = (make_type("u", bits, 1) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (make_type("f", bits, 1) for bits in (16, 32, 64))
 PTR = make_type("p", 64, 1)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from wengert._impl.base.caching import cached_property
 from wengert._impl.base.source import Source
 from wengert._impl.compiler.llvm.elementwise import COSTS
 from wengert._impl.compiler.loop_ir.expressions import Expr, Index, walk

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wengert._impl.base import config
+from wengert._impl.base.caching import cached_property
 from wengert._impl.base.source import at_user_line
 from wengert._impl.compiler.stablehlo.writer import HOST_CALLS
 from wengert._impl.core.array import ConcreteArray
@@ -104,7 +105,7 @@ class Router:
         self._requested = min(self._placed.values(), key=_is_host, default=None)
         self._default, self._programs = _default(), {}  # type: ignore[var-annotated]
 
-    @functools.cached_property
+    @cached_property
     def _on_host(self) -> Any:
         return self._build_for_host()
 
