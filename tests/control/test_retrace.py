@@ -72,12 +72,18 @@ def test_nested_loops_and_forward_mode_on_top():
         jax.jit(jax.grad(jax.grad(f)))(2.0, 5)
 
 
-def test_a_loop_with_effects_is_refused():
-    def noisy(x):
-        return lax.while_loop(lambda y: y < 1, lambda y: jax.debug.callback(id, y) or 2 * y, x)
+def test_debugging_effects_run_once_and_others_are_refused():
+    def slope(effect):
+        def step(y):
+            jax.jit(effect)(lax.stop_gradient(y))
+            return 2 * y
 
+        return jax.jit(jax.grad(lambda x: lax.while_loop(lambda y: y < 1, step, x)))(0.25)
+
+    seen = []
+    assert slope(lambda y: jax.debug.callback(seen.append, y)) == 4 and seen == [0.25, 0.5]
     with pytest.raises(ValueError, match="effects"):
-        jax.jit(jax.grad(noisy))(0.3)
+        slope(lambda y: jax.experimental.io_callback(lambda y: None, None, y))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")

@@ -32,7 +32,7 @@ from wengert._impl.core.array import as_array, is_array_like
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.eager import may_compile, single_equation
 from wengert._impl.core.effects import NO_EFFECTS, Effects
-from wengert._impl.core.jaxpr import Jaxpr, Var, jaxprs_in
+from wengert._impl.core.jaxpr import Equation, Jaxpr, Var, jaxprs_in
 from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.core.staging import stage_closed, stage_open
 from wengert._impl.core.trace import state
@@ -220,3 +220,26 @@ def compile_or(primitive: Primitive, key: str, interpret: Callable[..., Any]) ->
         return hooks.run_compiled(jaxpr, args)
 
     return rule
+
+
+def map_jaxprs(change: Callable[[Jaxpr], Jaxpr], params: dict[str, Any]) -> dict[str, Any]:
+    def visit(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(visit, value))
+        return change(value) if isinstance(value, Jaxpr) else value
+
+    return {key: visit(value) for key, value in params.items()}
+
+
+def without(jaxpr: Jaxpr, primitive: Primitive) -> Jaxpr:
+    """`jaxpr` without a primitive that has an effect and no results, at any depth."""
+    if primitive not in jaxpr.primitives:
+        return jaxpr
+    kept = (eqn for eqn in jaxpr.eqns if eqn.primitive is not primitive)
+    return jaxpr.replace(eqns=[without_inner(x, primitive) if x.effects else x for x in kept])
+
+
+def without_inner(eqn: Equation, primitive: Primitive) -> Equation:
+    params = map_jaxprs(lambda jaxpr: without(jaxpr, primitive), eqn.params)
+    _, effects = eqn.primitive.abstract_eval(*(x.aval for x in eqn.invars), **params)
+    return eqn.replace(params=params, effects=effects)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from wengert._impl.control.bodies import map_jaxprs, without_inner
 from wengert._impl.control.custom_call import Rule
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.effects import CHECK_EFFECT, NO_EFFECTS
@@ -38,8 +37,8 @@ def _guard(eqn: Equation, active: Var) -> list[Equation]:
         both = Equation(and_p, [active, operands[0]], [failed], {}, NO_EFFECTS, eqn.source_info)
         return [both, eqn.replace(invars=[failed, operands[1]])]
     if name not in (*_CALLS, "cond", "scan", "while", "each"):
-        return [_unchecked(eqn)]  # there is no way to pass it one more operand
-    params = _map_jaxprs(guarded, eqn.params)
+        return [without_inner(eqn, fail_where_p)]  # it can't be passed one more operand
+    params = map_jaxprs(guarded, eqn.params)
     operands.insert(name == "cond", active)
     if "num_consts" in params:
         params["num_consts"] += 1
@@ -48,20 +47,3 @@ def _guard(eqn: Equation, active: Var) -> list[Equation]:
     if (rule := params.get("rule")) is not None:
         params["rule"] = Rule(rule.name, lambda xs, tangents: rule.apply(xs[1:], tangents[1:]))
     return [eqn.replace(invars=operands, params=params)]
-
-
-def _unchecked(eqn: Equation) -> Equation:
-    def strip(jaxpr: Jaxpr) -> Jaxpr:
-        kept = (x for x in jaxpr.eqns if x.primitive is not fail_where_p)
-        return jaxpr.replace(eqns=[_unchecked(x) if x.effects else x for x in kept])
-
-    return eqn.replace(params=_map_jaxprs(strip, eqn.params), effects=eqn.effects - {CHECK_EFFECT})
-
-
-def _map_jaxprs(change: Any, params: dict[str, Any]) -> dict[str, Any]:
-    def visit(value: Any) -> Any:
-        if type(value) is tuple:
-            return tuple(map(visit, value))
-        return change(value) if isinstance(value, Jaxpr) else value
-
-    return {key: visit(value) for key, value in params.items()}

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from wengert._impl.base.lists import merge, split_list, where, where_not
-from wengert._impl.control.bodies import compile_or, fixed_point, higher_order
+from wengert._impl.control.bodies import compile_or, fixed_point, higher_order, without
+from wengert._impl.control.callbacks import debug_callback_p
 from wengert._impl.control.each import defer
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.effects import has_side_effect
@@ -34,10 +35,11 @@ def transpose_while(
     cotangents: Any, *args: Any, cond_jaxpr: Jaxpr, body_jaxpr: Jaxpr, num_consts: int
 ) -> list[Any]:
     """Each backward step computes its residuals again, from the carry on the tape."""
+    cond_jaxpr, body_jaxpr = (without(x, debug_callback_p) for x in (cond_jaxpr, body_jaxpr))
     if has_side_effect(cond_jaxpr.effects | body_jaxpr.effects):
         raise ValueError(
-            "Reverse-mode differentiation does not work for a lax.while_loop that has effects, "
-            "such as printing, because it runs the loop again. Use lax.scan, or remove them."
+            "Reverse-mode differentiation does not work for a lax.while_loop that has effects "
+            "beyond debugging, because it runs the loop again. Use lax.scan, or remove them."
         )
     const_linear, initial = split_list(list(map(is_undefined_primal, args)), [num_consts])
     carry_linear = fixed_point(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from wengert._impl.compiler.llvm.builder import Function
 from wengert._impl.compiler.llvm.types import I32, I64, PTR
 from wengert._impl.compiler.llvm.values import Value
+from wengert._impl.compiler.routines.blocks import HUGE_PAGE_THRESHOLD, MADV_HUGEPAGE
 
 TAPE_FULL_STATUS = 3
 
@@ -45,8 +47,18 @@ class Tape:
             with function.when(grown.to(I64).eq(0)):
                 fail(status)
             self._data.value = grown
+            if sys.platform == "linux":
+                self._prefer_huge_pages(size)
         self.length.value = length + 1
         return self.record(length)
+
+    def _prefer_huge_pages(self, size: Value) -> None:
+        """Page faults outlast the loop. Advice for whole pages keeps the mapping in one piece."""
+        function, data = self._function, self._data.value
+        with function.when(size >= HUGE_PAGE_THRESHOLD):
+            before = data.to(I64) & (self._system_value("SC_PAGE_SIZE") - 1)
+            advice = function.constant(MADV_HUGEPAGE, I32)
+            function.call_external("madvise", I32, data + -before, size + before, advice)
 
     def record(self, position: Value) -> Value:
         return self._data.value + position * self._record_bytes

@@ -16,9 +16,9 @@ from wengert._impl.compiler.routines.state import SharedState
 
 ALIGNMENT = 64
 SMALLEST_BYTES = 4096
-_HUGE_PAGE_THRESHOLD = 4 << 20
+HUGE_PAGE_THRESHOLD = 4 << 20
 _LARGEST_PAGE = 1 << 16
-_MADV_HUGEPAGE = 14
+MADV_HUGEPAGE = 14
 _SLACK_BYTES = 32 << 20
 
 # Offsets in the state, and in the header that precedes a block.
@@ -73,9 +73,9 @@ def _fresh_block(f: Function, state: Value, size: Value) -> Value:
     f.store(peak, state + _PEAK_BYTES)
     block = f.load(PTR, result) + ALIGNMENT
     if sys.platform == "linux":
-        with f.when(size >= _HUGE_PAGE_THRESHOLD):
+        with f.when(size >= HUGE_PAGE_THRESHOLD):
             skipped = -block.to(I64) & (_LARGEST_PAGE - 1)
-            advice = f.constant(_MADV_HUGEPAGE, I32)
+            advice = f.constant(MADV_HUGEPAGE, I32)
             f.call_external("madvise", I32, block + skipped, size - skipped, advice)
     return block
 
