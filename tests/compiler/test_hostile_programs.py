@@ -168,5 +168,13 @@ def test_a_planted_fault_is_caught(fault, monkeypatch):
     assert child.exitcode in (77, -signal.SIGSEGV, -signal.SIGABRT)
 
 
+def test_a_program_on_which_llvm_aborted():
+    def keys(x):
+        return wengert.random.key_data(wengert.vmap(wengert.random.key)(x.sum(1)))
+
+    x = np.arange(120, dtype=np.uint32).reshape(3, 40)
+    assert wengert.jit(keys)(x).tolist() == [[0, total] for total in x.sum(1)]
+
+
 def test_shrinking_keeps_only_the_steps_that_matter():
     assert shrink(lambda omitted: not omitted & {1, 4}) == {0, 2, 3, 5, 6}

@@ -154,11 +154,11 @@ class Registers:
         dtype: np.dtype,
     ) -> Elements:
         size, types = len(operands[0]), list(map(register_type, dtypes))
-        pieces = (
-            [slice(None)]
-            if _in_vectors(size, types[-1], COSTS[operation])
-            else [slice(i, i + 1) for i in range(size)]
-        )
+        together = _in_vectors(size, types[-1], COSTS[operation])
+        if operation == "convert" and dtypes[0].kind == "u" and dtype.kind in "iu":
+            # LLVM 22 can abort on extending a vector of odd length that has known zeros in it.
+            together &= dtype.itemsize <= dtypes[0].itemsize or size.bit_count() == 1
+        pieces = [slice(None)] if together else [slice(i, i + 1) for i in range(size)]
         return lanes_of(
             [
                 self._operations.emit(
