@@ -68,6 +68,7 @@ def step_times(backend):
             try:
                 calls = max(1, int(0.1 / min(timed(1) for _ in range(3))))
                 times[name] = statistics.median(timed(calls) for _ in range(7))
+                print(f"{name} on {jax.__name__}: {times[name] * 1e3:.3f} ms", file=sys.stderr)
             except RuntimeError as error:  # JAX needs jaxlib's kernels for linear algebra
                 print(f"{name} failed on {backend}: {error}", file=sys.stderr)
                 times[name] = float("nan")

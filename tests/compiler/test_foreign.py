@@ -74,3 +74,15 @@ def test_lapack_from_several_threads():
         thread.join()
     for i, matrix in enumerate(matrices):
         assert_allclose(results[i], [np.linalg.svdvals(matrix)] * 20, atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [130, 1001])
+def test_a_batch_of_factorisations_that_threads_share(count):
+    a = np.random.default_rng(0).standard_normal((count, 12, 12), np.float32)
+    a = a + a.swapaxes(1, 2)
+    a[77] = np.nan
+    compiled = wengert.jit(wengert.numpy.linalg.eigvalsh).lower(a).compile()
+    values = np.asarray(compiled(a))
+    assert "parallel_for" in compiled.llvm_ir() and np.isnan(values[77]).all()
+    expected = np.linalg.eigvalsh(np.delete(a, 77, 0))
+    np.testing.assert_allclose(np.delete(values, 77, 0), expected, atol=1e-4)

@@ -85,8 +85,10 @@ def test_donation_deletes_the_argument_and_spares_its_copies(device):
 
 
 def test_a_call_returns_before_its_work_is_done(device):
-    slow = wengert.jit(lambda x: lax.fori_loop(0, 200, lambda i, y: jnp.tanh(y @ x), x))
-    x = wengert.device_put(np.eye(256, dtype=np.float32), device)
+    # Not a loop, which on a GPU is driven by the calling thread.
+    slow = wengert.jit(lambda x: jnp.tanh(jnp.tanh(x @ x) @ x) @ x)
+    x = wengert.device_put(np.eye(8192 if device.platform == "gpu" else 1024, dtype="f"), device)
+    slow(x).block_until_ready()
     result = slow(x)
     assert not result.is_ready()
     assert result.block_until_ready().is_ready()

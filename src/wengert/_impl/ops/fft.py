@@ -29,7 +29,7 @@ from wengert._impl.transforms.jvp import deflinear
 _DIRECT_LENGTH = 32  # up to here, one product with the whole matrix, however large the batch
 _LARGEST_PRIME = 128
 _STAGED_SIZE = 4096  # up to this many elements, several stages cost less than a call to Python
-_THREADED_SIZE = 1 << 16
+_THREADED_SIZE = 1 << 18
 
 
 class FftType(enum.IntEnum):

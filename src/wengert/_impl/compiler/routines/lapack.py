@@ -8,14 +8,17 @@ from functools import cache, partial
 
 from wengert._impl.base import dtypes
 from wengert._impl.compiler.llvm.builder import Function, Import
-from wengert._impl.compiler.llvm.types import I32, PTR, Type, make_type
-from wengert._impl.compiler.llvm.values import Value
-from wengert._impl.compiler.routines.pool import park_workers
+from wengert._impl.compiler.llvm.types import I32, I64, PTR, Type, make_type
+from wengert._impl.compiler.llvm.values import Operand, Value
+from wengert._impl.compiler.routines.pool import parallel_for, park_workers
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.linalg.lapack import Buffer, LapackCall, address
 
 # From about here the library uses threads of its own, which our spinning workers would hinder.
 _THREADED_BYTES = 32 * 1024
+# A batch of smaller matrices goes to our pool. Even the smallest costs as much as `_LEAST_BYTES`.
+_TASK_BYTES, _LEAST_BYTES, _MOST_TASKS = 32 * 1024, 512, 16
+_SCRATCH_BYTES = 256 * 1024  # of a task's stack
 
 
 @cache
@@ -32,8 +35,34 @@ def emit_lapack_call(
 ) -> None:
     """Emit `target`. Its only state is on the stack, so any number of threads may run it."""
     buffers = [x for x in target.arguments if isinstance(x, Buffer)]
-    if max(x.stride for x in buffers) >= _THREADED_BYTES:
+    pointers = {
+        x: (result_pointers if x.is_result else operand_pointers)[x.position] for x in buffers
+    }
+    largest, count = max(x.stride for x in buffers), target.batch_size
+    scratch = {x: result_avals[x.position].nbytes for x in buffers if x.is_result and not x.stride}
+    tasks = min(count, count * max(largest, _LEAST_BYTES) // _TASK_BYTES, _MOST_TASKS)
+    if largest >= _THREADED_BYTES:
         park_workers(function)
+    if tasks < 2 or largest >= _THREADED_BYTES or sum(scratch.values()) > _SCRATCH_BYTES:
+        return _emit_calls(function, target, pointers, result_avals, 0, count)
+    task, table = function.module.function(None, PTR, I64), function.allocate(8 * len(pointers))
+    shared, index = task.arguments
+    own = {}
+    for i, (x, pointer) in enumerate(pointers.items()):
+        function.store(pointer, table + 8 * i)
+        own[x] = task.allocate(scratch[x]) if x in scratch else task.load(PTR, shared + 8 * i)
+    _emit_calls(task, target, own, result_avals, index * count / tasks, (index + 1) * count / tasks)
+    parallel_for(function, function.address_of(function.module.define(task)), table, tasks)
+
+
+def _emit_calls(
+    function: Function,
+    target: LapackCall,
+    starts: dict[Buffer, Value],
+    result_avals: Sequence[ShapedArray],
+    begin: Operand,
+    end: Operand,
+) -> None:
     info = function.allocate(4)
     # Constants go on the stack too, as Fortran is free to write to what it is given.
     scalars = function.allocate(16 * len(target.arguments))
@@ -50,11 +79,8 @@ def emit_lapack_call(
             function.store(value, scalars + 16 * i)
         else:
             arguments.append(info if x is None else x)
-    with function.nonempty_loop(0, target.batch_size) as index:
-        at = {
-            x: (result_pointers if x.is_result else operand_pointers)[x.position] + index * x.stride
-            for x in buffers
-        }
+    with function.nonempty_loop(begin, end) as index:
+        at = {x: start + index * x.stride for x, start in starts.items()}
         function.store(function.constant(0, I32), info)
         for x in target.must_be_finite:
             _fail_unless_finite(function, at[x], *parts(x), info)
