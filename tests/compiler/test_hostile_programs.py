@@ -158,6 +158,7 @@ def test_a_planted_fault_is_caught(fault, monkeypatch):
 
     def search():
         faulthandler.disable()
+        wengert.config.update("wengert_num_threads", 1)  # qemu can't start threads after a fork
         os._exit(77 * any(map(is_caught, range(1, 2000, 4))))  # these seeds check bounds
 
     lower_thresholds(monkeypatch)

@@ -208,3 +208,17 @@ def test_an_array_of_over_two_billion_elements():
         expected = [total, n - 5, 101, *[(n - 200) % 100] * 3]
         assert [int(y) for y in wengert.jit(look)(x, n - 200)] == expected
     assert x[n - 5] == x[-5] == x.max() == wengert.jit(lambda x: x[n - 5])(x) == 101
+
+
+def test_threads_that_all_need_lapack_first():
+    source = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+sys.setswitchinterval(1e-6)
+function, start = wengert.jit(jnp.linalg.svdvals), threading.Barrier(8)
+def work(n):
+    start.wait()
+    return round(float(function(np.ones((n, n)))[0]))
+print(*ThreadPoolExecutor(8).map(work, range(20, 28)))
+"""
+    assert run(source).split() == list(map(str, range(20, 28)))

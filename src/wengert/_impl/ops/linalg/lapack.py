@@ -11,6 +11,7 @@ import importlib.util
 import math
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -25,6 +26,10 @@ from wengert._impl.ops.foreign import foreign_call
 INT = np.dtype(np.int32)
 _PREFIXES = {"int32": "s", "float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _BLAS_ROUTINES = ("trsm", "trsv", "trmm")
+
+_loading = threading.RLock()  # `_extension` goes around the import system, and so its locks
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_loading._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Buffer(NamedTuple):
@@ -103,7 +108,8 @@ def _extension(name: str) -> Any:
 def address(name: str) -> int:
     """Where a routine such as "dpotrf" is."""
     library = "cython_blas" if name[1:] in _BLAS_ROUTINES else "cython_lapack"
-    capsule = _extension(f"scipy.linalg.{library}").__pyx_capi__[name]
+    with _loading:
+        capsule = _extension(f"scipy.linalg.{library}").__pyx_capi__[name]
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = name_of(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
