@@ -42,7 +42,11 @@ for function, shape in cases:
     assert run(source, WENGERT_NUM_THREADS="3").split() == [str(1 << 22)] * 4
 
 
-def test_children_compute_and_compile_while_the_parent_does():
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_children_compute_and_compile_while_the_parent_does(is_cached, tmp_path):
+    """With the first program cached, the thread is still importing the compiler at the fork."""
+    if is_cached:
+        run("wengert.jit(jnp.sum)(jnp.ones(1 << 22))", WENGERT_CACHE_DIR=str(tmp_path))
     source = """
 x, total = jnp.ones(1 << 22), wengert.jit(jnp.sum)
 total(x)
@@ -53,8 +57,9 @@ def keep_busy():
         total(x), wengert.jit(lambda y: jnp.sort(y) @ y)(jnp.ones(n := n + 1))
 (thread := threading.Thread(target=keep_busy)).start()
 for n in range(2, 8):
+    time.sleep(0.01)
     if (child := os.fork()) == 0:
-        signal.alarm(60)
+        signal.alarm(30)
         os._exit(int(total(x) + wengert.jit(lambda y: jnp.sort(y) @ y)(jnp.ones(n))) - x.size)
     print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 done.set()
@@ -62,7 +67,8 @@ thread.join()
 with multiprocessing.get_context("spawn").Pool(1) as pool:
     print(int(pool.apply(jnp.sum, (jnp.arange(5),))))
 """
-    assert run(source, WENGERT_NUM_THREADS="3").split() == "2 3 4 5 6 7 10".split()
+    printed = run(source, WENGERT_NUM_THREADS="3", WENGERT_CACHE_DIR=str(tmp_path))
+    assert printed.split() == "2 3 4 5 6 7 10".split()
 
 
 def test_results_have_the_same_bits_on_any_number_of_threads():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import importlib
+import linecache
 import os
 import pkgutil
 import runpy
@@ -86,6 +87,9 @@ def _run(arguments: list[str], namespace: dict[str, Any]) -> None:
             _run_module(value, set_argv=True)
         else:
             _set_program_directory("")
+            if sys.version_info >= (3, 13):  # whose tracebacks show the lines of `-c`
+                lines = [f"{line}\n" for line in value.splitlines()]
+                linecache.cache["<string>"] = (len(value), None, lines, "<string>")
             exec(_compile(value, "<string>"), namespace)
     elif first in ("-h", "--help"):
         print(_USAGE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import marshal
 import os
@@ -74,6 +75,12 @@ def available() -> bool:
     except (ImportError, OSError):
         return False
     return True
+
+
+def compiler() -> Any:
+    """`compiler.pipeline`. A program that is found in the cache doesn't wait for this import."""
+    with _lock:  # a child that was forked in the middle of it could never finish it
+        return importlib.import_module("wengert._impl.compiler.pipeline")
 
 
 def load(module: Module) -> Library:

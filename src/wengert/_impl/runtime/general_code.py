@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-
 import numpy as np
 
 from wengert._impl.core.jaxpr import Jaxpr
@@ -18,8 +16,7 @@ class GeneralCode:
     def __init__(self, jaxpr: Jaxpr, reused: dict[int, int], scope: Scope) -> None:
         for name in scope.names:
             assume_positive(scope.named(name))
-        pipeline = importlib.import_module("wengert._impl.compiler.pipeline")
-        compilation = pipeline.compile_jaxpr(jaxpr, reused)
+        compilation = engine.compiler().compile_jaxpr(jaxpr, reused)
         module, self._scope = compilation.emitted.module, scope
         self.assumptions, self._late = scope.assumptions(), module.late_numbers
         library = engine.load(module)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -77,9 +76,7 @@ class NativeProgram:
 
     def compile(self) -> Compilation:
         """Run the compiler. What it makes is large, so it is not kept."""
-        # A program that is found in the cache doesn't wait for the compiler to be imported.
-        pipeline = importlib.import_module("wengert._impl.compiler.pipeline")
-        return pipeline.compile_jaxpr(self._jaxpr, self._reused, self._is_timed)
+        return engine.compiler().compile_jaxpr(self._jaxpr, self._reused, self._is_timed)
 
     def _build(self, key: str | None, large: Sequence[np.ndarray]) -> Code:
         compilation = self.compile()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -16,8 +17,9 @@ from wengert._impl.compiler.stablehlo.writer import Rule, Writer, zeros
 from wengert._impl.core.array import from_numpy
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
 from wengert._impl.ops import bitwise, compare, elementwise, shape
+from wengert._impl.ops.compare import eq
 from wengert._impl.ops.convert import convert, convert_like
-from wengert._impl.ops.index import take_at
+from wengert._impl.ops.index import filled, flat_iota, put_at, take_at, where
 from wengert._impl.ops.prefix import scan_by_doubling
 from wengert._impl.ops.scalars import scalar_like
 from wengert._impl.ops.slicing import slice_in_dim
@@ -104,12 +106,22 @@ def _gather(writer: Writer, result: ShapedArray, x: Any, *indices: Any, axes: Sh
     return writer.emit("gather", operands, result, dimension_numbers=numbers, slice_sizes=sizes)
 
 
+def _without_overwritten(indices: Sequence[Any], sizes: Sequence[int]) -> tuple[Any, ...]:
+    """Move all but the last update of an element out of range: a GPU would keep any of them."""
+    order, every = flat_iota(np.broadcast_shapes(*(x.shape for x in indices))), range(len(sizes))
+    last = put_at(filled(sizes, scalar_like(order, -1)), order, indices, every, "max")
+    is_last = eq(take_at(last, indices, every), order)
+    return where(is_last, indices[0], scalar_like(indices[0], -1)), *indices[1:]
+
+
 def _scatter(
     writer: Writer, result: ShapedArray, x: Any, updates: Any, *indices: Any, axes: Shape, op: str
 ) -> Any:
     if not updates.size or not indices:
         return COMBINERS[op](x, updates) if updates.size else x
     rank = indices[0].ndim
+    if op == "set" and updates.size > math.prod(updates.shape[rank:]):
+        indices = _without_overwritten(indices, [x.shape[axis] for axis in axes])
     numbers = text.record(
         "scatter",
         update_window_dims=range(rank, updates.ndim),

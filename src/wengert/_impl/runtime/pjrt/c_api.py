@@ -81,7 +81,9 @@ class Api:
 
     def call(self, name: str, *fields: int, doing: str = "") -> Any:
         """Call a function, and return its structure: the fields start at index 2."""
-        arguments = structure(*fields)
+        return self.invoke(name, structure(*fields), doing)
+
+    def invoke(self, name: str, arguments: Any, doing: str) -> Any:
         if error := self._functions[name](arguments):
             self._raise(error, doing or f"in PJRT_{name}")
         return arguments

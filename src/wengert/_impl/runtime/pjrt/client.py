@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import struct
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from wengert._impl.runtime.pjrt.c_api import Api, Word, address, structure, text
 
 # With these, XLA's maximum and minimum may lose a NaN.
 _UNSAFE_FLAGS = ("xla_cpu_enable_fast_min_max", "xla_gpu_enable_fast_min_max")
+_HANDLE = struct.Struct("3Q")  # the structure of a function that takes one handle
 _OPTIONAL_STATISTICS = """peak_bytes_in_use num_allocs largest_alloc_size bytes_limit bytes_reserved
     peak_bytes_reserved bytes_reservable_limit largest_free_block_bytes pool_bytes
     peak_pool_bytes""".split()
@@ -25,7 +27,8 @@ class Client:
     """A started plugin. It lasts as long as the process."""
 
     def __init__(self, name: str, path: str, options: Mapping[str, Any]) -> None:
-        self.name, self.path, self._api, self._process = name, path, Api(path), os.getpid()
+        self.name, self.path, self._api, self._is_ours = name, path, Api(path), True
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_ours", False))
         self.platform = "gpu" if name in ("cuda", "rocm") else name
         self._api.call("Plugin_Initialize", doing="to initialise")
         alive: list[Any] = []
@@ -42,19 +45,22 @@ class Client:
         self.devices = [PluginDevice(self, handle, i) for i, handle in enumerate(handles)]
 
     def call(self, name: str, *fields: int, doing: str = "") -> Any:
-        if os.getpid() != self._process:
+        return self.invoke(name, structure(*fields), doing)
+
+    def invoke(self, name: str, arguments: Any, doing: str) -> Any:
+        if not self._is_ours:
             raise RuntimeError(
                 f"The {self.name} back end can't be used after a fork, which leaves its threads "
                 "behind. Start processes with the 'spawn' method."
             )
-        return self._api.call(name, *fields, doing=doing)
+        return self._api.invoke(name, arguments, doing)
 
     def wait(self, event: int, doing: str) -> None:
         self._api.wait(event, doing)
 
     def release(self, name: str, handle: int) -> None:
-        if os.getpid() == self._process:
-            self._api.call(name, handle)
+        if self._is_ours:
+            self._api.invoke(name, _HANDLE.pack(_HANDLE.size, 0, handle), "")
 
 
 def _find_device(backend: str, position: int) -> Device:
@@ -149,12 +155,32 @@ class Buffer:
             self.device.client.release("Buffer_Destroy", self.handle)
 
 
+class _Call:
+    """The structures for one execution. Making them takes longer than a small program runs."""
+
+    def __init__(self, program: int, replicas: int, inputs: int, outputs: int) -> None:
+        self.inputs, self.outputs = (
+            [(Word * n)() for _ in range(replicas)] for n in (inputs, outputs)
+        )
+        self._tables = [words(list(map(address, rows))) for rows in (self.inputs, self.outputs)]
+        self._kept = (Word * inputs)()
+        self._options = structure(0, 0, 0, 0, 0, address(self._kept), 0, 0, 0, 0, 0, 0)
+        given, results = map(address, self._tables)
+        self.fields = structure(
+            program, address(self._options), given, replicas, inputs, results, 0, 0
+        )
+
+    def keep(self, positions: Sequence[int]) -> None:
+        self._kept[: len(positions)], self._options[8] = positions, len(positions)
+
+
 class LoadedProgram:
     """StableHLO text, compiled for one replica on each of `devices`."""
 
     def __init__(self, text: str, devices: Sequence[PluginDevice], outputs: int) -> None:
         self.handle, self._client = 0, devices[0].client
         self._devices, self._outputs = devices, outputs
+        self._spare_calls: list[_Call] = []
         self._doing = f"to run a program on {devices[0]}"
         options = c_api.compile_options([device.id for device in devices], self._client.unsafe)
         code, form, settings = (
@@ -169,17 +195,19 @@ class LoadedProgram:
         self, arguments: Sequence[Sequence[Buffer]], kept: Sequence[int]
     ) -> list[list[Buffer]]:
         """Start it with each replica's arguments. Those at the `kept` positions are not donated."""
-        inputs = [words([x.handle for x in row]) for row in arguments]
-        outputs = [(Word * self._outputs)() for _ in arguments]
-        tables = [words([address(row) for row in rows]) for rows in (inputs, outputs)]
-        spared = words(kept)
-        options = structure(0, 0, 0, 0, 0, address(spared), len(kept), 0, 0, 0, 0, 0)
-        self._client.call(
-            *("LoadedExecutable_Execute", self.handle, address(options), address(tables[0])),
-            *(len(arguments), len(arguments[0]), address(tables[1]), 0, 0),
-            doing=self._doing,
-        )
-        return [[Buffer(device, x) for x in row] for device, row in zip(self._devices, outputs)]
+        try:
+            call = self._spare_calls.pop()
+        except IndexError:
+            call = _Call(self.handle, len(arguments), len(arguments[0]), self._outputs)
+        for row, buffers in zip(call.inputs, arguments):
+            row[:] = [x.handle for x in buffers]
+        call.keep(kept)
+        self._client.invoke("LoadedExecutable_Execute", call.fields, self._doing)
+        results = [
+            [Buffer(device, x) for x in row[:]] for device, row in zip(self._devices, call.outputs)
+        ]
+        self._spare_calls.append(call)
+        return results
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if self.handle and not is_finalizing():
