@@ -171,7 +171,7 @@ class _Call:
         )
 
     def keep(self, positions: Sequence[int]) -> None:
-        self._kept[: len(positions)], self._options[8] = positions, len(positions)
+        self._kept[: len(positions)], self._options[8] = [*positions], len(positions)
 
 
 class LoadedProgram:
