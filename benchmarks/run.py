@@ -11,6 +11,8 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+OURS = f"{sys.executable} -m wengert"
+SCRIPTS = "limits matmul against_numba checkpoint_memory long_chain devices beyond_jax endurance"
 
 
 def run(script, *arguments):
@@ -28,9 +30,9 @@ def main(*others):
             run("compare.py", *peers, "--x64"),
             run("compare.py", *peers, "--warm"),
             run("compare.py", *peers, "--workloads", HERE / "more_workloads.py"),
+            run("compare.py", "--ours", f"env WENGERT_CHECKED=1 {OURS}", "--peer", OURS),
         ]
-    scripts = "limits matmul against_numba checkpoint_memory long_chain devices".split()
-    return max(statuses + [run(f"{script}.py") for script in scripts])
+    return max(statuses + [run(f"{script}.py") for script in SCRIPTS.split()])
 
 
 if __name__ == "__main__":
