@@ -55,7 +55,7 @@ def chains(library):
     keys = jax.random.split(jax.random.key(0))
     single, both = jax.jit(chain), jax.pmap(chain)
     in_turn = lambda: [single(key).block_until_ready() for key in keys]
-    return best_times([in_turn, lambda: both(keys).block_until_ready()], 1, 5)
+    return best_times([in_turn, lambda: both(keys).block_until_ready()], 1, 15)
 
 
 def small_call(library):

@@ -31,7 +31,7 @@ def best_time(function, *args):
 def process_time(code, cache):
     # Bytecode is written, as it is when a package is installed.
     environment = os.environ | {"WENGERT_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
-    command = [sys.executable, "-c", code]
+    command = [sys.executable, "-c", f"{code}\nimport os; os._exit(0)"]  # shutdown isn't timed
     return best_time(lambda: subprocess.run(command, env=environment, check=True))
 
 

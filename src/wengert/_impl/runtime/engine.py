@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from wengert._impl.base.collector import rare_collections
 from wengert._impl.compiler.llvm.builder import Import, Module, Routine
 from wengert._impl.compiler.target import Target, host_target
 from wengert._impl.runtime import codegen, disk_cache, threads
@@ -79,7 +80,7 @@ def available() -> bool:
 
 def compiler() -> Any:
     """`compiler.pipeline`. A program that is found in the cache doesn't wait for this import."""
-    with _lock:  # a child that was forked in the middle of it could never finish it
+    with _lock, rare_collections():  # a child forked in the middle of it could never finish it
         return importlib.import_module("wengert._impl.compiler.pipeline")
 
 
