@@ -1,4 +1,4 @@
-"""Emits `foreign_call`: LAPACK, BLAS and MPI by address, or a call back into Python."""
+"""Emits `foreign_call`: LAPACK, BLAS and MPI by address, a Fourier transform, or Python."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from wengert._impl.compiler.llvm.builder import Function
 from wengert._impl.compiler.llvm.values import Value
+from wengert._impl.compiler.routines.fourier import emit_fourier_call
 from wengert._impl.compiler.routines.host import emit_host_call, raise_pending_error
 from wengert._impl.compiler.routines.lapack import emit_lapack_call
 from wengert._impl.compiler.routines.mpi import emit_mpi_call
 from wengert._impl.core.avals import ShapedArray
+from wengert._impl.ops.fft_lowering import FourierCall
 from wengert._impl.ops.foreign import HostFunction
 from wengert._impl.ops.linalg.lapack import LapackCall
 from wengert._impl.ops.messages import MpiCall
@@ -19,7 +21,7 @@ __all__ = ["emit_foreign_call", "raise_pending_error"]
 
 def emit_foreign_call(
     function: Function,
-    target: HostFunction | LapackCall | MpiCall,
+    target: HostFunction | LapackCall | MpiCall | FourierCall,
     operand_pointers: Sequence[Value],
     operand_avals: Sequence[ShapedArray],
     result_pointers: Sequence[Value],
@@ -31,6 +33,8 @@ def emit_foreign_call(
         return emit_host_call(function, target, pointers, operand_avals, result_avals)
     if isinstance(target, MpiCall):
         emit_mpi_call(function, target, operand_pointers, result_pointers)
-        return None
-    emit_lapack_call(function, target, operand_pointers, result_pointers, result_avals)
+    elif isinstance(target, FourierCall):
+        emit_fourier_call(function, target, operand_pointers, result_pointers)
+    else:
+        emit_lapack_call(function, target, operand_pointers, result_pointers, result_avals)
     return None

@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms: matrix products for small ones, and `scipy.fft` for the rest."""
+"""Discrete Fourier transforms. Those that `fft_lowering.py` can't stage call `scipy.fft`."""
 
 from __future__ import annotations
 
@@ -17,18 +17,12 @@ from wengert._impl.core.avals import Shape, ShapedArray, shaped
 from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.ops.broadcasting import zeros_like_aval
 from wengert._impl.ops.convert import convert
-from wengert._impl.ops.dot import dot_general
-from wengert._impl.ops.elementwise import add, complex_p, conj, imag, mul, real, sub
+from wengert._impl.ops.elementwise import complex_p, conj, imag, mul, real
+from wengert._impl.ops.fft_lowering import Transform, has_stages, transform_axis
 from wengert._impl.ops.foreign import HostFunction, foreign_call
-from wengert._impl.ops.scalars import scalar_like
-from wengert._impl.ops.shape import reshape
-from wengert._impl.ops.slicing import pad, slice_in_dim
 from wengert._impl.transforms.batching import move_axis
 from wengert._impl.transforms.jvp import deflinear
 
-_DIRECT_LENGTH = 32  # up to here, one product with the whole matrix, however large the batch
-_LARGEST_PRIME = 128
-_STAGED_SIZE = 4096  # up to this many elements, several stages cost less than a call to Python
 _THREADED_SIZE = 1 << 18
 
 
@@ -108,50 +102,6 @@ def _on_host(fft_type: FftType, fft_lengths: Shape) -> HostFunction:
     )
 
 
-def _radices(length: int) -> list[int]:
-    """Factors of `length`: few, and small where they can be."""
-    divisors = [d for d in range(2, math.isqrt(length) + 1) if length % d == 0]
-    if length <= _DIRECT_LENGTH or not divisors:
-        return [length]
-    radix = max([d for d in divisors if d <= 16], default=divisors[0])
-    return [radix, *_radices(length // radix)]
-
-
-def _roots(rows: int, columns: int, order: int, sign: int, like: Any, rank: int = 2) -> list[Any]:
-    """The two parts of exp(sign 2 pi i j k / order) at [j, k]."""
-    turns = np.outer(np.arange(rows), np.arange(columns)).reshape(
-        (1,) * (rank - 2) + (rows, columns)
-    )
-    roots = np.exp(sign * 2j * np.pi / order * (turns % order))
-    roots = np.where(4 * turns % order == 0, np.round(roots), roots)
-    return [from_numpy(part, like.dtype) for part in (roots.real, roots.imag)]
-
-
-def _complex_product(product: Any, x: Sequence[Any], y: Sequence[Any]) -> list[Any]:
-    """Multiply values that are lists of parts. `x` may be a real part alone."""
-    parts = [product(x[0], y[0]), product(x[0], y[1])]
-    if len(x) == 1:
-        return parts
-    return [sub(parts[0], product(x[1], y[1])), add(parts[1], product(x[1], y[0]))]
-
-
-def _transform_axis(parts: list[Any], axis: int, sign: int) -> list[Any]:
-    """Transform one axis, by Cooley and Tukey's method, and move it to the end."""
-    shape = parts[0].shape
-    length, radix = shape[axis], _radices(shape[axis])[0]
-    rest = length // radix
-    if rest > 1:
-        parts = [reshape(x, (*shape[:axis], radix, rest, *shape[axis + 1 :])) for x in parts]
-    contract = lambda x, matrix: dot_general(x, matrix, (((axis,), (0,)), ((), ())))
-    parts = _complex_product(contract, parts, _roots(radix, radix, radix, sign, parts[0]))
-    if rest == 1:
-        return parts
-    twiddles = _roots(rest, radix, length, sign, parts[0], parts[0].ndim)
-    parts = _complex_product(mul, parts, [move_axis(x, -2, axis) for x in twiddles])
-    result_shape = (*shape[:axis], *shape[axis + 1 :], length)
-    return [reshape(move_axis(x, -1, -2), result_shape) for x in _transform_axis(parts, axis, sign)]
-
-
 def _bin_counts(length: int) -> np.ndarray:
     """How many bins of the whole spectrum each bin of the half stands for."""
     bins = np.arange(length // 2 + 1)
@@ -166,23 +116,22 @@ def _decomposition(x: Any, *, fft_type: FftType, fft_lengths: Shape) -> Any:
     result = _shape_rule(x.aval, fft_type=fft_type, fft_lengths=fft_lengths)
     if result.size == 0:
         return zeros_like_aval(result)
-    if max(fft_lengths) > _DIRECT_LENGTH and (
-        max(x.size, result.size) > _STAGED_SIZE
-        or max(radix for length in fft_lengths for radix in _radices(length)) > _LARGEST_PRIME
-    ):
+    if not all(map(has_stages, fft_lengths)):
         return foreign_call(_on_host(fft_type, fft_lengths), [x], [result])[0]
     parts = [x] if fft_type is FftType.RFFT else [real(x), imag(x)]
-    is_inverse, length = fft_type in (FftType.IFFT, FftType.IRFFT), fft_lengths[-1]
-    if is_inverse:
-        counts = _bin_counts(length) if fft_type is FftType.IRFFT else np.ones(1)
-        padding = [(0, 0, 0)] * (x.ndim - 1) + [(0, length - x.shape[-1], 0)]
-        parts = [_scale_bins(part, counts / math.prod(fft_lengths)) for part in parts]
-        parts = [pad(part, scalar_like(part, 0), padding) for part in parts]
-    for _ in fft_lengths:
-        parts = _transform_axis(parts, x.ndim - len(fft_lengths), 1 if is_inverse else -1)
+    sign = -1 if fft_type in (FftType.FFT, FftType.RFFT) else 1
+    stages = [
+        (axis, Transform(sign, length, result.shape[axis]))
+        for axis, length in enumerate(fft_lengths, x.ndim - len(fft_lengths))
+    ]
     if fft_type is FftType.IRFFT:
-        return parts[0]
-    return complex_p.bind(*(slice_in_dim(part, 0, result.shape[-1], axis=-1) for part in parts))
+        stages[-1] = x.ndim - 1, stages[-1][1]._replace(is_real=True)
+    if sign == 1:
+        counts = _bin_counts(fft_lengths[-1]) if fft_type is FftType.IRFFT else np.ones(1)
+        parts = [_scale_bins(part, counts / math.prod(fft_lengths)) for part in parts]
+    for axis, transform in stages[::sign]:  # the last axis is the one that may be halved
+        parts = transform_axis(parts, axis, transform)
+    return parts[0] if fft_type is FftType.IRFFT else complex_p.bind(*parts)
 
 
 def _transpose(cotangent: Any, x: Any, *, fft_type: FftType, fft_lengths: Shape) -> list[Any]:

@@ -61,7 +61,7 @@ def foreign_call(
     result_avals: Sequence[ShapedArray],
     overwrites: Sequence[int | None] | None = None,
 ) -> list[Any]:
-    """Call a `HostFunction` or a `LapackCall`. Result `j` starts as operand `overwrites[j]`."""
+    """Call a `HostFunction` or a native routine. Result `j` starts as operand `overwrites[j]`."""
     return foreign_call_p.bind(
         *operands,
         target=target,
