@@ -150,6 +150,8 @@ def pad(rng, x, values):
             return 0, 0, 0
         return rng.randint(-min(n, 1), 3), rng.randint(0, 2), rng.choice([0, 0, 1])
 
+    if math.prod(n or 1 for n in x.shape) > 10 * rng.most_elements:  # empty, but not for long
+        return x
     return lax.pad(x, fitted(rng, values, (), x.dtype), list(map(one, x.shape)))
 
 
