@@ -7,7 +7,7 @@ SUBMODULES = frozenset(
     lib linear_util monitoring profiler typing util
     example_libraries
     distributed sharding
-    compat dtypes errors flatten_util image lax nn numpy ops random scipy tree tree_util
+    compat dlpack dtypes errors flatten_util image lax nn numpy ops random scipy tree tree_util
     """.split()
 )
 
@@ -23,12 +23,13 @@ EXPORTS = {
         make_array_from_callback make_array_from_process_local_data
         make_array_from_single_device_arrays
     """,
+    "_impl.api.describing": "print_environment_info",
     "_impl.api.distributed": "clear_backends",
     "_impl.api.pmap": "pmap soft_pmap",
     "_impl.api.shard_map": "shard_map",
     "_impl.api.transfer": """
-        block_until_ready device_get device_put device_put_replicated device_put_sharded
-        transfer_guard
+        block_until_ready copy_to_host_async device_get device_put device_put_replicated
+        device_put_sharded transfer_guard
     """,
     "_impl.runtime.devices": """
         Device default_backend device_count devices local_device_count local_devices process_count

@@ -5,5 +5,13 @@ from wengert._impl.api.debugger import breakpoint
 from wengert._impl.api.debugging import debug_callback as callback
 from wengert._impl.api.debugging import debug_log as log
 from wengert._impl.api.debugging import debug_print as print
+from wengert._impl.api.describing import visualize_array_sharding, visualize_sharding
 
-__all__ = ["breakpoint", "callback", "log", "print"]
+__all__ = [
+    "breakpoint",
+    "callback",
+    "log",
+    "print",
+    "visualize_array_sharding",
+    "visualize_sharding",
+]

@@ -46,6 +46,9 @@ def meshes(rank):
     assert_array_equal([value, *pull_back(a)], [a @ a.T, a @ a, a.T @ a])
     assert_array_equal(multihost_utils.process_allgather(np.array(rank)), [0, 1])
     assert multihost_utils.broadcast_one_to_all(rank + 5) == 5
+    multihost_utils.assert_equal({"a": a})
+    with pytest.raises(AssertionError, match="Ranks differ"):
+        multihost_utils.assert_equal([a, rank], "Ranks differ.")
     with pytest.raises(NotImplementedError, match="across processes"):
         wengert.jit(lambda x: x, in_shardings=rows)(a)
 

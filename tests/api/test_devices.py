@@ -108,3 +108,24 @@ def test_clear_backends():
     wengert.clear_backends()
     assert f._cache_size() == 0
     assert_array_equal(f(X), X + 1)
+
+
+def test_a_sharding_is_drawn(devices, capsys):
+    mesh = wengert.make_mesh((2, 2), ("x", "y"))
+    for x, spec in [(X, P("y", "x")), (X[:, 0], P("x"))]:
+        wengert.debug.visualize_array_sharding(wengert.device_put(x, NamedSharding(mesh, spec)))
+    rows = [line for line in capsys.readouterr().out.splitlines() if "CPU" in line]
+    assert rows == ["| CPU 0 | CPU 2 |", "| CPU 1 | CPU 3 |", "| CPU 0,1 | CPU 2,3 |"]
+    with pytest.raises(ValueError, match="one or two axes"):
+        wengert.debug.visualize_array_sharding(jnp.ones(()))
+
+
+def test_the_environment_is_described():
+    assert f"numpy: {np.__version__}\n" in wengert.print_environment_info(return_string=True)
+
+
+def test_arrays_come_and_go_by_dlpack():
+    (x,) = wengert.copy_to_host_async([wengert.dlpack.from_dlpack(X)])
+    assert_array_equal(np.from_dlpack(x), X)
+    assert wengert.dlpack.is_supported_dtype(jnp.float16)
+    assert not wengert.dlpack.is_supported_dtype(jnp.bfloat16)

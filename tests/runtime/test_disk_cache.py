@@ -6,6 +6,7 @@ import pytest
 
 from wengert._impl.base import config
 from wengert._impl.runtime import disk_cache
+from wengert.experimental.compilation_cache import compilation_cache
 
 
 @pytest.fixture(autouse=True)
@@ -113,3 +114,12 @@ def test_racing_writers_never_show_a_partial_entry():
     for thread in threads:
         thread.join()
     assert seen == [True] * 80
+
+
+def test_the_folder_can_be_set_by_a_call(tmp_path, monkeypatch):
+    monkeypatch.delenv("WENGERT_CACHE_DIR")
+    compilation_cache.set_cache_dir(str(tmp_path))
+    try:
+        assert disk_cache.directory() == str(tmp_path / "wengert")
+    finally:
+        config.compilation_cache_dir.set_global(None)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.base.source import api_boundary, at_user_line
-from wengert._impl.base.tree import tree_map
+from wengert._impl.base.tree import tree_leaves, tree_map
 from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.avals import Shape
 from wengert._impl.ops.convert import convert_element_type
@@ -40,6 +40,15 @@ def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
         return np.asarray(x)
 
     return tree_map(gather, in_tree)
+
+
+@api_boundary
+def assert_equal(in_tree: Any, fail_message: str = "") -> None:
+    """Raise an AssertionError on every process, unless all have passed the same values."""
+    for x in tree_leaves(in_tree):
+        values = np.asarray(_from_each_process(x, "assert_equal"))
+        if (values != values[0]).any():
+            raise AssertionError(f"{fail_message} The processes have {values}.".lstrip())
 
 
 @api_boundary

@@ -56,6 +56,11 @@ def block_until_ready(x: Any) -> Any:
     return x
 
 
+def copy_to_host_async(x: Any) -> Any:
+    """A hint that the arrays in the pytree `x` will be read soon. It returns `x`."""
+    return x
+
+
 def _put(x: Any, place: Any) -> Any:
     if not isinstance(x, Array):
         guard_transfer("host_to_device", x, explicit=True)

@@ -1,0 +1,1 @@
+"""The older interface to the compile cache."""
