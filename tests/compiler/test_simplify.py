@@ -95,3 +95,12 @@ def test_a_decomposition_sees_weak_types_change():
     halve_thrice.def_abstract_eval(lambda x: x.strip_weak_type())
     halve_thrice.decomposition = lambda x: lax.fori_loop(0, 3, lambda _, y: y * jnp.float32(0.5), x)
     assert wengert.jit(halve_thrice.bind)(8.0) == 1
+
+
+def test_equal_factorisations_are_shared_but_effects_are_not():
+    def function(x):
+        for _ in range(2):
+            wengert.debug.callback(print, x)
+        return jnp.linalg.cholesky(x), jnp.linalg.cholesky(x) @ x
+
+    assert names(simplified(function)).count("native_call") == 3

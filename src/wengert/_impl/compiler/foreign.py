@@ -1,4 +1,4 @@
-"""Emits `foreign_call`: LAPACK, BLAS and MPI by address, a Fourier transform, or Python."""
+"""Emits `foreign_call`: LAPACK, BLAS and MPI by address, a routine of ours, or Python."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from wengert._impl.compiler.routines.fourier import emit_fourier_call
 from wengert._impl.compiler.routines.host import emit_host_call, raise_pending_error
 from wengert._impl.compiler.routines.lapack import emit_lapack_call
 from wengert._impl.compiler.routines.mpi import emit_mpi_call
+from wengert._impl.compiler.routines.selection import Selection, emit_selection
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.fft_lowering import FourierCall
 from wengert._impl.ops.foreign import HostFunction
@@ -21,7 +22,7 @@ __all__ = ["emit_foreign_call", "raise_pending_error"]
 
 def emit_foreign_call(
     function: Function,
-    target: HostFunction | LapackCall | MpiCall | FourierCall,
+    target: HostFunction | LapackCall | MpiCall | FourierCall | Selection,
     operand_pointers: Sequence[Value],
     operand_avals: Sequence[ShapedArray],
     result_pointers: Sequence[Value],
@@ -35,6 +36,8 @@ def emit_foreign_call(
         emit_mpi_call(function, target, operand_pointers, result_pointers)
     elif isinstance(target, FourierCall):
         emit_fourier_call(function, target, operand_pointers, result_pointers)
+    elif isinstance(target, Selection):
+        emit_selection(function, target, *operand_pointers, *result_pointers)
     else:
         emit_lapack_call(function, target, operand_pointers, result_pointers, result_avals)
     return None

@@ -1,4 +1,4 @@
-"""`sort` in terms of the native sorts of integers."""
+"""`sort` and `top_k` in terms of the native routines for integers."""
 
 from __future__ import annotations
 
@@ -8,9 +8,13 @@ import numpy as np
 
 from wengert._impl.base import config
 from wengert._impl.compiler.primitives import sort_positions_p, sort_rows_p
+from wengert._impl.compiler.routines.selection import Selection
 from wengert._impl.core.array import from_numpy
+from wengert._impl.core.avals import shaped
+from wengert._impl.core.sizes import is_static
 from wengert._impl.ops import bitwise, compare, elementwise, shape
 from wengert._impl.ops.convert import bitcast_convert_type_p, convert
+from wengert._impl.ops.foreign import foreign_call
 from wengert._impl.ops.index import take_at
 from wengert._impl.transforms.batching import move_axis
 
@@ -72,3 +76,14 @@ def sort_natively(*operands: Any, dimension: int, num_keys: int) -> list[Any]:
             ]
             results = [take_at(x, [*leading, positions], tuple(range(x.ndim))) for x in rows]
     return [move_axis(x, -1, dimension) for x in results]
+
+
+def suits_a_heap(keys: Any, *, k: int) -> bool:
+    """Fewer results are found sooner by passes over the row, and more by sorting it."""
+    return is_static(keys.size, k) and k > 4 and keys.size and keys.shape[-1] >= max(32 * k, 256)
+
+
+def select_natively(keys: Any, *, k: int) -> Any:
+    *batch, length = keys.shape
+    selection = Selection(keys.size // length, length, k, keys.dtype)
+    return foreign_call(selection, [keys], [shaped((*batch, k), _INT32)])[0]

@@ -12,7 +12,7 @@ from wengert._impl.compiler.complex_numbers import Pair, split_rule
 from wengert._impl.compiler.primitives import NATIVE, is_small, native_call_p
 from wengert._impl.compiler.simplify.control_flow import CONTROL_FLOW
 from wengert._impl.compiler.simplify.rewrites import rewrite
-from wengert._impl.compiler.simplify.sorting import sort_natively
+from wengert._impl.compiler.simplify.sorting import select_natively, sort_natively, suits_a_heap
 from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.eager import REFERENCE
@@ -26,7 +26,7 @@ from wengert._impl.ops.barrier import optimization_barrier_p
 from wengert._impl.ops.broadcasting import broadcast_in_dim_p
 from wengert._impl.ops.foreign import foreign_call_p
 from wengert._impl.ops.scalars import scalar
-from wengert._impl.ops.sort import sort_p
+from wengert._impl.ops.sort import sort_p, top_positions_p
 from wengert._impl.transforms.dce import prune
 
 
@@ -75,6 +75,8 @@ class SimplifyTrace(StagingTrace):
             return self.join_all(
                 super().process_primitive(primitive, parts, params), [x.aval for x in args]
             )
+        if primitive is top_positions_p and suits_a_heap(*args, **params):
+            return select_natively(*args, **params)
         if name not in NATIVE and name not in ("real", "imag", "conj", "complex", "sort"):
             return self._decompose(primitive, args, params)
         result, _ = abstract_result(primitive, [x.aval for x in args], params)
@@ -190,15 +192,19 @@ class SimplifyTrace(StagingTrace):
         avals = tuple(x.aval for x in args)
         results, effects = foreign_call_p.abstract_eval(*avals, **params)
         need_static("To call Python, LAPACK or MPI", *(x.size for x in (*avals, *results)))
-        stored = self.stage(
-            native_call_p,
-            list(map(self.to_stored, args)),
-            **params,
-            operand_avals=avals,
-            stored_avals=tuple(map(stored_aval, results)),
-            effects=effects,
-        )
-        return list(map(self.from_stored, stored, results))
+        operands = list(map(self.to_stored, args))
+        key = (native_call_p, *map(_identity, operands), avals, *params.items())
+        if effects or key not in self._computed:
+            stored = self.stage(
+                native_call_p,
+                operands,
+                **params,
+                operand_avals=avals,
+                stored_avals=tuple(map(stored_aval, results)),
+                effects=effects,
+            )
+            self._computed[key] = stored, operands
+        return list(map(self.from_stored, self._computed[key][0], results))
 
     @staticmethod
     def simplified(function: Callable[..., Sequence[Any]], avals: Sequence[ShapedArray]) -> Jaxpr:
