@@ -129,3 +129,8 @@ def test_arrays_come_and_go_by_dlpack():
     assert_array_equal(np.from_dlpack(x), X)
     assert wengert.dlpack.is_supported_dtype(jnp.float16)
     assert not wengert.dlpack.is_supported_dtype(jnp.bfloat16)
+
+
+def test_device_get_passes_tracers_through():
+    gradient = wengert.grad(lambda x: wengert.device_get(x * x).sum())
+    assert_array_equal(wengert.jit(wengert.vmap(gradient))(X), 2 * X)

@@ -122,13 +122,15 @@ def device_put_replicated(x: Any, devices: Sequence[Device]) -> Any:
 
 
 def _to_host(x: Any) -> Any:
-    if isinstance(x, ConcreteArray) and type(x) is not ConcreteArray and x.aval.kind != "k":
+    if not isinstance(x, ConcreteArray) or x.aval.kind == "k":
+        return x
+    if type(x) is not ConcreteArray:
         guard_transfer("device_to_host", x, explicit=True)
         return x.fetch()  # type: ignore[attr-defined]
-    return np.asarray(x) if isinstance(x, Array) and x.aval.kind != "k" else x
+    return np.asarray(x)
 
 
 @api_boundary
 def device_get(x: Any) -> Any:
-    """The pytree `x`, with NumPy arrays in place of ours. Typed keys stay as they are."""
+    """The pytree `x`, with NumPy arrays in place of ours. Typed keys and tracers are left alone."""
     return tree_map(_to_host, x)
