@@ -248,3 +248,19 @@ def closes_over_its_input(x):
 def test_errors_name_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_one_cotangent_may_stand_for_a_subtree():
+    total = jax.custom_vjp(lambda tree: tree["a"][0] + tree["a"][1] + 2 * tree["b"])
+    total.defvjp(lambda tree: (total(tree), None), lambda _, g: ({"a": g, "b": 2 * g},))
+    assert jax.grad(total)({"a": [3.0, 4.0], "b": 5.0}) == {"a": [1, 1], "b": 2}
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
+def test_a_rule_runs_when_a_later_one_gives_it_none(transform):
+    tap, block = jax.custom_vjp(lambda x, state: x), jax.custom_vjp(lambda x: x)
+    tap.defvjp(lambda x, state: (x, state), lambda state, g: (g, state + 1))
+    block.defvjp(lambda x: (x, None), lambda _, g: (None,))
+    new_state = lambda f: transform(jax.grad(f, 1))(1.0, 5.0)
+    assert new_state(lambda x, state: block(2 * jnp.sin(tap(x, state)))) == 6
+    assert new_state(lambda x, state: block(lax.stop_gradient(tap(x, state)) + x)) == 0

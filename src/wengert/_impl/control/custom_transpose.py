@@ -16,8 +16,8 @@ from wengert._impl.core.avals import ShapedArray
 from wengert._impl.transforms.tangents import SymbolicZero, Zero, instantiate_zeros
 
 
-def spread_nones(cotangent: Any, tree: PyTreeDef) -> list[Any] | None:
-    """The leaves of `cotangent`, where None stands for any subtree, or None if it doesn't fit."""
+def spread_prefix(cotangent: Any, tree: PyTreeDef) -> list[Any] | None:
+    """A leaf of the prefix tree `cotangent` for each one of `tree`, or None if it doesn't fit."""
     leaves, given = tree_flatten(cotangent, lambda x: x is None or type(x) is Zero)
     if given == tree:
         return leaves
@@ -25,18 +25,13 @@ def spread_nones(cotangent: Any, tree: PyTreeDef) -> list[Any] | None:
         subtrees = given.flatten_up_to(tree.unflatten([0] * tree.num_leaves))
     except ValueError:
         return None
-    spread = []
-    for leaf, subtree in zip(leaves, subtrees):
-        if leaf is not None and subtree is not None and not isinstance(subtree, int):
-            return None
-        spread += [leaf] * len(tree_leaves(subtree))
-    return spread
+    return [leaf for leaf, subtree in zip(leaves, subtrees) for _ in tree_leaves(subtree)]
 
 
 def _as_cotangents(
     returned: Any, tree: PyTreeDef, avals: Sequence[ShapedArray], producer: str
 ) -> list[Any]:
-    leaves = spread_nones(returned, tree)
+    leaves = spread_prefix(returned, tree)
     if leaves is None:
         raise TypeError(
             at_user_line(

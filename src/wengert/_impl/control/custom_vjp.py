@@ -26,7 +26,7 @@ from wengert._impl.control.custom_call import (
     custom_call_primitive,
 )
 from wengert._impl.control.custom_jvp import custom_jvp, present_tangent
-from wengert._impl.control.custom_transpose import custom_transpose, spread_nones
+from wengert._impl.control.custom_transpose import custom_transpose, spread_prefix
 from wengert._impl.control.linear_call import custom_lin_p, with_closure
 from wengert._impl.core.array import aval_of
 from wengert._impl.core.avals import ShapedArray
@@ -122,7 +122,7 @@ class _Call(CustomCall):
         leaves = None
         count = self.is_static.count(False)
         if isinstance(returned, tuple | list) and len(returned) == count:
-            leaves = spread_nones(tuple(returned), self.in_tree)
+            leaves = spread_prefix(tuple(returned), self.in_tree)
         if leaves is None:
             raise TypeError(
                 at_user_line(

@@ -74,6 +74,9 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
     previous, linear_eqns = (state.source, state.scope), []
     is_explained, marks = is_checking_floats(), [x for x in state.scope if x == SELECTED]
     selected: set[Var] = set()
+    # A `custom_vjp` rule need not be linear: some return new state as a gradient. So it runs even
+    # if a later rule gives it None.
+    awaited: set[Var] = set()
     state.scope = ()  # the equations carry the scopes that they were recorded in
     try:
         for eqn in jaxpr.eqns:
@@ -87,8 +90,15 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
             accumulate(atom, cotangent)
         for eqn in reversed(linear_eqns):
             primitive, state.source = eqn.primitive, eqn.source_info
+            is_custom = primitive.name == "custom_lin"
             if sums.keys().isdisjoint(eqn.outvars):
-                continue
+                if awaited.isdisjoint(eqn.outvars) or primitive.multiple_results and not is_custom:
+                    continue
+                if not is_custom:
+                    awaited.update(x for x in eqn.invars if type(x) is Var)
+                    continue
+            if is_custom:
+                awaited.update(x for x in eqn.invars if type(x) is Var)
             if primitive.transpose is None:
                 raise NotImplementedError(
                     f"Transpose rule (for reverse-mode differentiation) for '{primitive}' not "
