@@ -5,6 +5,7 @@ from optable import complexes, floats, ints, row, table
 
 import wengert
 import wengert.numpy as jnp
+from wengert import lax
 
 
 def rows(names, *args, **kwargs):
@@ -81,3 +82,12 @@ def test_preferred_element_type_avoids_overflow():
 def test_bad_arguments(call, error):
     with pytest.raises(error):
         call(jnp.ones((2, 3)))
+
+
+def test_einsum_tells_a_custom_product_the_type_of_the_result():
+    def product(a, b, *rest, preferred_element_type):
+        assert preferred_element_type == np.float32
+        narrow = a.astype(np.int8), b.astype(np.int8)
+        return lax.dot_general(*narrow, *rest, preferred_element_type=preferred_element_type)
+
+    assert jnp.einsum("i,i", jnp.full(3, 100.0), jnp.full(3, 2.5), _dot_general=product) == 600
