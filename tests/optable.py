@@ -32,7 +32,7 @@ A row has three modifiers:
               (the keyword `axis`, counted from the other end). An edge input on which the
               reference raises is passed over.
   other_dtypes  in the sweep, dtypes for integer, float16, complex and weakly typed arguments; or
-              only "weak"
+              only "weak" or "complex"
 
 `test_sweep`, run by `pytest -m sweep`, compiles and batches separately, batches each argument
 alone and on its last axis, compiles the edge inputs and the gradient, and repeats all in 64 bits.
@@ -55,7 +55,7 @@ import wengert.numpy as wnp
 from wengert import tree_util
 
 _GROUPS = {"grad": "jvp vjp second", "edges": "empty scalar nonfinite axis"}
-_CHECKS = {"jit", "vmap", "dtypes", "other_dtypes", "weak", *" ".join(_GROUPS.values()).split()}
+_CHECKS = set(" ".join(["jit vmap dtypes other_dtypes weak complex", *_GROUPS.values()]).split())
 _WIDE = {"float32": np.float64, "float16": np.float64, "complex64": np.complex128}
 _STEP, _DERIVATIVE_TOLERANCE = 1e-6, 2e-5
 
@@ -341,7 +341,7 @@ def _sweep(module, row, x64):
         if case.wants("other_dtypes") and not x64:
             if case.wants("weak"):
                 case.check_dtypes(weak=True, optional=True)
-            for other in (np.int32, np.uint8, np.float16, np.complex64):
+            for other in [np.int32, np.uint8, np.float16] + [np.complex64] * case.wants("complex"):
                 case.check_dtypes(lambda d, o=other: o if d.kind == "f" else d, optional=True)
 
 

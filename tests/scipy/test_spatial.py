@@ -19,7 +19,7 @@ SEQUENCES = ["".join(s) for s in itertools.product("xyz", repeat=3) if s[0] != s
 
 
 def rotation(call, *args):
-    return row("Rotation", reference.Rotation, *args).via(call).without("edges")
+    return row("Rotation", reference.Rotation, *args).via(call).without("edges", "weak")
 
 
 ROWS = [

@@ -33,7 +33,9 @@ def legendre_and_slope(m, n, z):
 ANY, POSITIVE, UNIT = floats(5), floats(5, low=0.2, high=6), floats(5, low=0.02, high=0.98)
 WIDE, DEGREES = floats(8, low=-14, high=14), ints(5, low=0, high=5)
 ROWS = [
-    *[same(name, ANY) for name in "erf erfc erfcx ndtr log_ndtr expit dawsn".split()],
+    *[same(name, ANY) for name in "erf erfc ndtr log_ndtr expit dawsn".split()],
+    same("erfcx", ANY).without("complex"),
+    same("owens_t", ANY, POSITIVE).without("other_dtypes"),  # JAX widens float16
     same("entr", ANY).without("grad"),
     same("entr", POSITIVE),
     *[same(name, WIDE) for name in "gammaln gamma gammasgn digamma fresnel sici expi".split()],
@@ -45,8 +47,11 @@ ROWS = [
         same(name, POSITIVE, POSITIVE)
         for name in "beta betaln poch gammainc gammaincc rel_entr kl_div".split()
     ],
-    *[same(name, ANY, POSITIVE) for name in "xlogy xlog1py owens_t".split()],
-    *[same(name, POSITIVE, floats(5, low=-2)) for name in "boxcox boxcox1p".split()],
+    *[same(name, ANY, POSITIVE) for name in "xlogy xlog1py".split()],
+    *[
+        same(name, POSITIVE, floats(5, low=-2)).without("complex")
+        for name in ("boxcox", "boxcox1p")
+    ],  # JAX takes complex numbers
     same("comb", floats(5, low=6, high=12), POSITIVE),
     same("comb", ints(5, low=1), DEGREES, repetition=True),
     same("multigammaln", floats(5, low=2), 3),

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from wengert._impl.core.eager import fused_when_large
+from wengert._impl.ops.convert import convert_element_type
 from wengert.numpy._promotion import promote_args_inexact
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -49,3 +50,17 @@ def real_formula(function: _Function) -> _Function:
 def complex_formula(function: _Function) -> _Function:
     """Like `real_formula`, but the dtype may be complex."""
     return _promoting(function, accepts_complex=True)
+
+
+def strongly_typed(function: _Function) -> _Function:
+    """For the functions whose results in JAX are not weak, even if all their arguments are."""
+
+    def strong(x: Any) -> Any:
+        return convert_element_type(x, x.dtype) if x.aval.weak_type else x
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        return tuple(map(strong, result)) if isinstance(result, tuple) else strong(result)
+
+    return call  # type: ignore[return-value]

@@ -16,7 +16,7 @@ from wengert._impl.control.special import gamma as formulas
 from wengert._impl.control.special.family import where
 from wengert._impl.core.trace import concrete_or_error
 from wengert.numpy._promotion import NDArray, check_arraylike, promote_args_inexact
-from wengert.scipy._formula import complex_formula, real_formula
+from wengert.scipy._formula import complex_formula, real_formula, strongly_typed
 
 
 @real_formula
@@ -25,12 +25,14 @@ def gammaln(x: Any) -> NDArray:
     return formulas.lgamma(x)
 
 
+@strongly_typed
 @real_formula
 def gammasgn(x: Any) -> NDArray:
     """The sign of the gamma function: NaN at negative integers, and that of a zero at zero."""
     return formulas.gammasgn(x)
 
 
+@strongly_typed
 @complex_formula
 def gamma(x: Any) -> NDArray:
     """The gamma function, of real or complex numbers."""
@@ -82,12 +84,14 @@ def betaln(a: Any, b: Any) -> NDArray:
     return formulas.log_beta(a, b)
 
 
+@strongly_typed
 @real_formula
 def beta(a: Any, b: Any) -> NDArray:
     """The beta function, `gamma(a) gamma(b) / gamma(a + b)`."""
     return formulas.beta(a, b)
 
 
+@strongly_typed
 @real_formula
 def poch(z: Any, m: Any) -> NDArray:
     """The rising factorial, `gamma(z + m) / gamma(z)`."""

@@ -13,27 +13,31 @@ from wengert._impl.control.special import bessel, hypergeometric, integrals
 from wengert._impl.control.special.family import where
 from wengert._impl.core.trace import concrete_or_error
 from wengert.numpy._promotion import NDArray, promote_args_inexact
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 
 
+@strongly_typed
 @real_formula
 def expi(x: Any) -> NDArray:
     """The exponential integral Ei: the principal value of that of `exp(t) / t` up to `x`."""
     return integrals.expi(x)
 
 
+@strongly_typed
 @real_formula
 def exp1(x: Any) -> NDArray:
     """The exponential integral E1: that of `exp(-t) / t` from `x` on."""
     return integrals.exp1(x)
 
 
+@strongly_typed
 @real_formula
 def expn(n: Any, x: Any) -> NDArray:
     """The integral of `exp(-x t) / t**n` from 1 on. Unlike in SciPy, `n` is not truncated."""
     return where(n < 0, math.nan, integrals.expn(n, x))
 
 
+@strongly_typed
 def sici(x: Any) -> tuple[NDArray, NDArray]:
     """The sine integral and the cosine integral. For negative `x`, the latter's real part."""
     (x,) = promote_args_inexact("sici", x)
@@ -42,18 +46,21 @@ def sici(x: Any) -> tuple[NDArray, NDArray]:
     return integrals.sine_integral(x), integrals.cosine_integral(x)
 
 
+@strongly_typed
 @real_formula
 def spence(x: Any) -> NDArray:
     """The integral of `log(t) / (1 - t)` from 1 to `x`, which is the dilogarithm of `1 - x`."""
     return integrals.spence(x)
 
 
+@strongly_typed
 @real_formula
 def hyp1f1(a: Any, b: Any, x: Any) -> NDArray:
     """Kummer's confluent hypergeometric function. It is NaN where cancellation would ruin it."""
     return hypergeometric.hyp1f1(a, b, x)
 
 
+@strongly_typed
 @real_formula
 def hyp2f1(a: Any, b: Any, c: Any, x: Any) -> NDArray:
     """Gauss's hypergeometric function, for `x <= 1`. It is NaN where cancellation would ruin it."""

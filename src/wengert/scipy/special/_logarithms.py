@@ -9,7 +9,7 @@ from wengert import lax, nn
 from wengert._impl.control.special import logarithms
 from wengert._impl.control.special.family import where
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import complex_formula, real_formula
+from wengert.scipy._formula import complex_formula, real_formula, strongly_typed
 
 
 @complex_formula
@@ -18,6 +18,7 @@ def expit(x: Any) -> NDArray:
     return lax.logistic(x)
 
 
+@strongly_typed
 @complex_formula
 def logit(x: Any) -> NDArray:
     """The inverse of `expit`, `log(x / (1 - x))`."""
@@ -42,12 +43,14 @@ def entr(x: Any) -> NDArray:
     return logarithms.entr(x)
 
 
+@strongly_typed
 @real_formula
 def rel_entr(p: Any, q: Any) -> NDArray:
     """`p * log(p / q)`, which is 0 where `p` is, and infinite if an argument is negative."""
     return logarithms.rel_entr(p, q)
 
 
+@strongly_typed
 @real_formula
 def kl_div(p: Any, q: Any) -> NDArray:
     """`rel_entr(p, q) - p + q`."""

@@ -9,9 +9,10 @@ from wengert import lax
 from wengert._impl.control.special.family import cases, where
 from wengert._impl.control.special.logarithms import xlog1py, xlogy
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 
 
+@strongly_typed
 @real_formula
 def logpmf(k: Any, p: Any, loc: Any = 0) -> NDArray:
     """The logarithm of the probability of `k`."""
@@ -19,12 +20,14 @@ def logpmf(k: Any, p: Any, loc: Any = 0) -> NDArray:
     return where((k < 0) | (k > 1), -math.inf, xlogy(k, p) + xlog1py(1 - k, -p))
 
 
+@strongly_typed
 @real_formula
 def pmf(k: Any, p: Any, loc: Any = 0) -> NDArray:
     """The probability of `k`."""
     return lax.exp(logpmf(k, p, loc))
 
 
+@strongly_typed
 @real_formula
 def cdf(k: Any, p: Any) -> NDArray:
     """The probability of a value of at most `k`."""

@@ -12,7 +12,7 @@ from wengert._impl.control.special.gamma import (
 )
 from wengert._impl.control.special.logarithms import xlog1py, xlogy
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 from wengert.scipy.stats._tails import log_probability
 
 
@@ -22,6 +22,7 @@ def _standard_cdf(z: Any, a: Any, b: Any) -> Any:
     return cases((z < 0, 0), (z > 1, 1), default=inside)
 
 
+@strongly_typed
 @real_formula
 def logpdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of the probability density."""
@@ -33,12 +34,14 @@ def logpdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return where((a <= 0) | (b <= 0) | (scale <= 0), math.nan, density)
 
 
+@strongly_typed
 @real_formula
 def pdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability density."""
     return lax.exp(logpdf(x, a, b, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def cdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value of at most `x`."""
@@ -46,6 +49,7 @@ def cdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return _standard_cdf(z, a, b)
 
 
+@strongly_typed
 @real_formula
 def sf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value above `x`."""
@@ -53,12 +57,14 @@ def sf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return _standard_cdf(rest, b, a)
 
 
+@strongly_typed
 @real_formula
 def logcdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of `cdf`."""
     return log_probability(cdf(x, a, b, loc, scale), sf(x, a, b, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def logsf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of `sf`."""

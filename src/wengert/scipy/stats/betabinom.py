@@ -12,9 +12,10 @@ from wengert._impl.control.special.gamma import (
     log_binomial,
 )
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 
 
+@strongly_typed
 @real_formula
 def logpmf(k: Any, n: Any, a: Any, b: Any, loc: Any = 0) -> NDArray:
     """The logarithm of the probability of `k`."""
@@ -26,6 +27,7 @@ def logpmf(k: Any, n: Any, a: Any, b: Any, loc: Any = 0) -> NDArray:
     return where((n < 0) | (a <= 0) | (b <= 0), math.nan, mass)
 
 
+@strongly_typed
 @real_formula
 def pmf(k: Any, n: Any, a: Any, b: Any, loc: Any = 0) -> NDArray:
     """The probability of `k`."""

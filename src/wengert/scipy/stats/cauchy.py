@@ -9,7 +9,7 @@ import wengert.numpy as jnp
 from wengert import lax
 from wengert._impl.control.special.family import cases, where
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 from wengert.scipy.stats._tails import log_probability, probability
 
 
@@ -21,48 +21,56 @@ def _quantile(q: Any) -> Any:
     return cases((middle, tangent), (q < 0.5, -cotangent), default=cotangent)
 
 
+@strongly_typed
 @real_formula
 def logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of the probability density."""
     return -lax.log1p(lax.square((x - loc) / scale)) - lax.log(math.pi * scale)
 
 
+@strongly_typed
 @real_formula
 def pdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability density."""
     return lax.exp(logpdf(x, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def cdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value of at most `x`."""
     return jnp.arctan2(1, (loc - x) / scale) / math.pi
 
 
+@strongly_typed
 @real_formula
 def sf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value above `x`."""
     return jnp.arctan2(1, (x - loc) / scale) / math.pi
 
 
+@strongly_typed
 @real_formula
 def logcdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of `cdf`."""
     return log_probability(cdf(x, loc, scale), sf(x, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def logsf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of `sf`."""
     return log_probability(sf(x, loc, scale), cdf(x, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def ppf(q: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The quantile function, which inverts `cdf`."""
     return loc + scale * _quantile(probability(q))
 
 
+@strongly_typed
 @real_formula
 def isf(q: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The inverse of `sf`."""

@@ -9,10 +9,11 @@ from wengert import lax
 from wengert._impl.control.special.family import where
 from wengert._impl.control.special.logarithms import xlogy
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 from wengert.scipy.stats._tails import log_probability
 
 
+@strongly_typed
 @real_formula
 def logpdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of the probability density."""
@@ -23,12 +24,14 @@ def logpdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return where(outside, -math.inf, inside)
 
 
+@strongly_typed
 @real_formula
 def pdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability density."""
     return lax.exp(logpdf(x, a, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def cdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value of at most `x`."""
@@ -43,6 +46,7 @@ def sf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return where(z < 0, 1, lax.igammac(a, where(z < 0, 1, z)))
 
 
+@strongly_typed
 @real_formula
 def logcdf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of `cdf`."""

@@ -9,9 +9,10 @@ from wengert import lax
 from wengert._impl.control.special.family import where
 from wengert._impl.control.special.logarithms import xlog1py
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 
 
+@strongly_typed
 @real_formula
 def logpmf(k: Any, p: Any, loc: Any = 0) -> NDArray:
     """The logarithm of the probability of `k`."""
@@ -19,6 +20,7 @@ def logpmf(k: Any, p: Any, loc: Any = 0) -> NDArray:
     return where(k <= 0, -math.inf, xlog1py(k - 1, -p) + lax.log(p))
 
 
+@strongly_typed
 @real_formula
 def pmf(k: Any, p: Any, loc: Any = 0) -> NDArray:
     """The probability of `k`."""

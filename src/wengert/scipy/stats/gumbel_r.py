@@ -8,7 +8,7 @@ from typing import Any
 from wengert import lax
 from wengert._impl.control.special.family import where
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 from wengert.scipy.stats._tails import log1mexp
 
 
@@ -37,6 +37,7 @@ def logcdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return -lax.exp((loc - x) / scale)
 
 
+@strongly_typed
 @real_formula
 def sf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value above `x`."""

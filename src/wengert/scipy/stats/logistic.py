@@ -8,9 +8,10 @@ from wengert import lax
 from wengert._impl.control.special.family import where
 from wengert._impl.control.special.logarithms import logit
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 
 
+@strongly_typed
 @real_formula
 def logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of the probability density."""
@@ -19,6 +20,7 @@ def logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return left - 2 * lax.log1p(lax.exp(left)) - lax.log(scale)
 
 
+@strongly_typed
 @real_formula
 def pdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability density."""
@@ -37,12 +39,14 @@ def sf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return lax.logistic((loc - x) / scale)
 
 
+@strongly_typed
 @real_formula
 def ppf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The quantile function, which inverts `cdf`."""
     return loc + scale * logit(x)
 
 
+@strongly_typed
 @real_formula
 def isf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The inverse of `sf`."""

@@ -12,9 +12,10 @@ from wengert._impl.control.special.gamma import (
 )
 from wengert._impl.control.special.logarithms import xlog1py, xlogy
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 
 
+@strongly_typed
 @real_formula
 def logpmf(k: Any, n: Any, p: Any, loc: Any = 0) -> NDArray:
     """The logarithm of the probability of `k`."""
@@ -24,6 +25,7 @@ def logpmf(k: Any, n: Any, p: Any, loc: Any = 0) -> NDArray:
     return where(k < 0, -math.inf, ways + xlogy(n, p) + xlog1py(count, -p))
 
 
+@strongly_typed
 @real_formula
 def pmf(k: Any, n: Any, p: Any, loc: Any = 0) -> NDArray:
     """The probability of `k`."""

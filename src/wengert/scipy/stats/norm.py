@@ -10,9 +10,10 @@ from wengert._impl.control.special.gamma import (
 )
 from wengert._impl.control.special.normal import log_ndtr, ndtr, ndtri
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 
 
+@strongly_typed
 @real_formula
 def logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of the probability density."""
@@ -20,42 +21,49 @@ def logpdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return -0.5 * lax.square(z) - (lax.log(abs(scale)) + HALF_LOG_2PI)
 
 
+@strongly_typed
 @real_formula
 def pdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability density."""
     return lax.exp(logpdf(x, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def cdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value of at most `x`."""
     return ndtr((x - loc) / scale)
 
 
+@strongly_typed
 @real_formula
 def logcdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of `cdf`."""
     return log_ndtr((x - loc) / scale)
 
 
+@strongly_typed
 @real_formula
 def sf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value above `x`."""
     return ndtr((loc - x) / scale)
 
 
+@strongly_typed
 @real_formula
 def logsf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of `sf`."""
     return log_ndtr((loc - x) / scale)
 
 
+@strongly_typed
 @real_formula
 def ppf(q: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The quantile function, which inverts `cdf`."""
     return loc + scale * ndtri(q)
 
 
+@strongly_typed
 @real_formula
 def isf(q: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The inverse of `sf`."""

@@ -8,10 +8,11 @@ from typing import Any
 from wengert import lax
 from wengert._impl.control.special.family import where
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 from wengert.scipy.stats._tails import log1mexp, probability
 
 
+@strongly_typed
 @real_formula
 def logpdf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of the probability density."""
@@ -19,12 +20,14 @@ def logpdf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return where(z < 1, -math.inf, lax.log(b / scale) - (b + 1) * lax.log(where(z < 1, 1, z)))
 
 
+@strongly_typed
 @real_formula
 def pdf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability density."""
     return lax.exp(logpdf(x, b, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def cdf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value of at most `x`."""
@@ -37,12 +40,14 @@ def logcdf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return log1mexp(logsf(x, b, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def sf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value above `x`."""
     return lax.exp(logsf(x, b, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def logsf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of `sf`."""
@@ -50,6 +55,7 @@ def logsf(x: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return -b * lax.log(where(z < 1, 1, z))
 
 
+@strongly_typed
 @real_formula
 def ppf(q: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The quantile function, which inverts `cdf`."""

@@ -13,7 +13,7 @@ from wengert._impl.control.special.gamma import (
 )
 from wengert._impl.control.special.logarithms import xlogy
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 
 # The entropy, less that of the normal distribution, in powers of 1 / mu (Evans and others, 1988).
 _ENTROPY_SERIES = (
@@ -39,6 +39,7 @@ def _entropy(mu: Any) -> Any:
     return where(mu < _ASYMPTOTIC, summed, far)
 
 
+@strongly_typed
 @real_formula
 def entropy(mu: Any, loc: Any = 0) -> NDArray:
     """The entropy in nats. `loc` affects only the result's shape."""
@@ -60,6 +61,7 @@ def pmf(k: Any, mu: Any, loc: Any = 0) -> NDArray:
     return lax.exp(logpmf(k, mu, loc))
 
 
+@strongly_typed
 @real_formula
 def cdf(k: Any, mu: Any, loc: Any = 0) -> NDArray:
     """The probability of a value of at most `k`."""

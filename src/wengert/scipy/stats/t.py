@@ -10,9 +10,10 @@ from wengert._impl.control.special.gamma import (
     lgamma_difference,
 )
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 
 
+@strongly_typed
 @real_formula
 def logpdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of the probability density."""
@@ -24,6 +25,7 @@ def logpdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     )
 
 
+@strongly_typed
 @real_formula
 def pdf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability density."""

@@ -12,7 +12,7 @@ from wengert._impl.control.special.gamma import (
 )
 from wengert._impl.control.special.normal import log_ndtr
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 from wengert.scipy.stats._tails import log1mexp
 
 
@@ -44,6 +44,7 @@ def _better(share: Any, other: Any) -> Any:
     return where(other < -1, log1mexp(where(other < -1, other, -1)), share)
 
 
+@strongly_typed
 @real_formula
 def logpdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of the probability density."""
@@ -52,18 +53,21 @@ def logpdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return where(a < b, where((z < a) | (z > b), -math.inf, inside), math.nan)
 
 
+@strongly_typed
 @real_formula
 def pdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability density."""
     return lax.exp(logpdf(x, a, b, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def cdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value of at most `x`."""
     return lax.exp(logcdf(x, a, b, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def logcdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of `cdf`."""
@@ -71,12 +75,14 @@ def logcdf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return _better(below, above)
 
 
+@strongly_typed
 @real_formula
 def sf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value above `x`."""
     return lax.exp(logsf(x, a, b, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def logsf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The logarithm of `sf`."""

@@ -8,7 +8,7 @@ from typing import Any
 from wengert import lax
 from wengert._impl.control.special.family import cases, where
 from wengert.numpy._promotion import NDArray
-from wengert.scipy._formula import real_formula
+from wengert.scipy._formula import real_formula, strongly_typed
 from wengert.scipy.stats._tails import probability
 
 
@@ -24,6 +24,7 @@ def pdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return lax.exp(logpdf(x, loc, scale))
 
 
+@strongly_typed
 @real_formula
 def cdf(x: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     """The probability of a value of at most `x`."""
