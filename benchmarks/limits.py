@@ -10,6 +10,7 @@ import tempfile
 import time
 import timeit
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -23,22 +24,27 @@ FIRST_GRADIENT = (
 )
 
 
+def best_times(*calls):
+    """The calls take turns, so that a busy spell of the machine falls on all alike."""
+    return np.min([[timeit.timeit(call, number=1) for call in calls] for _ in range(25)], 0)
+
+
 def best_time(function, *args):
-    function(*args)
-    return min(timeit.repeat(lambda: function(*args), number=1, repeat=15))
+    return best_times(lambda: function(*args))[0]
 
 
-def process_time(code, cache):
+def process(code, cache):
     # Bytecode is written, as it is when a package is installed.
     environment = os.environ | {"WENGERT_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
     command = [sys.executable, "-c", f"{code}\nimport os; os._exit(0)"]  # shutdown isn't timed
-    return best_time(lambda: subprocess.run(command, env=environment, check=True))
+    return lambda: subprocess.run(command, env=environment, check=True)
 
 
 def start_up():
-    floor = process_time("import numpy, llvmlite.binding", "off")
     with tempfile.TemporaryDirectory() as folder:
-        cold, warm = (process_time(FIRST_GRADIENT, cache) - floor for cache in ("off", folder))
+        ours = (process(FIRST_GRADIENT, cache) for cache in ("off", folder))
+        floor, *times = best_times(process("import numpy, llvmlite.binding", "off"), *ours)
+    cold, warm = times - floor
     print(
         f"start-up: importing NumPy and llvmlite takes {floor * 1e3:.0f} ms; the first gradient "
         f"takes {cold * 1e3:.0f} ms more with no cache, and {warm * 1e3:.0f} with a warm one"
@@ -59,6 +65,12 @@ def bandwidth():
     )
 
 
+def on_threads(count, function, x):
+    wengert.config.update("wengert_num_threads", count)
+    for _ in range(5):
+        function(x)
+
+
 def threads():
     x = jnp.linspace(0, 1, 1 << 20).reshape(1024, 1024)
     for name, function in [
@@ -66,11 +78,8 @@ def threads():
         ("matmul", lambda x: x @ x),
         ("sort", lambda x: jnp.sort(jnp.sin(x * 1e5))),
     ]:
-        times = []
-        for count in (1, 2):
-            wengert.config.update("wengert_num_threads", count)
-            times.append(best_time(wengert.jit(function), x))
-        print(f"two threads over one, {name}: {times[0] / times[1]:.2f}")
+        one, two = best_times(*(partial(on_threads, n, wengert.jit(function), x) for n in (1, 2)))
+        print(f"two threads over one, {name}: {one / two:.2f}")
     wengert.config.update("wengert_num_threads", None)
 
 

@@ -92,13 +92,14 @@ def main():
     parser.add_argument("shapes", nargs="*", default=SQUARES + OTHERS)
     parser.add_argument("--x64", action="store_true")
     parser.add_argument("--serial", action="store_true")
-    parser.add_argument("--seconds", type=float, default=0.3, help="for each measurement")
+    parser.add_argument("--seconds", type=float, default=0.15, help="for each measurement")
     options = parser.parse_args()
     dtype = np.float64 if options.x64 else np.float32
     cases = [prepare(shape, dtype, not options.serial) for shape in options.shapes]
     # Two pools of spinning threads slow each other, so one side finishes before the other starts.
-    ours = [work / best_seconds(run, options.seconds) / 1e9 for run, _, work in cases]
-    theirs = [work / best_seconds(run, options.seconds) / 1e9 for _, run, work in cases]
+    rate = lambda case, side: case[2] / best_seconds(case[side], options.seconds) / 1e9
+    rounds = [[[rate(case, side) for case in cases] for side in (0, 1)] for _ in range(4)]
+    ours, theirs = np.max(rounds, 0)
     print(f"{'shape':20}{'wengert':>9}{'numpy':>9}{'ratio':>7}")
     for shape, x, y in zip(options.shapes, ours, theirs):
         print(f"{shape:20}{x:9.1f}{y:9.1f}{x / y:7.2f}")

@@ -30,6 +30,7 @@ def main(*others):
             run("compare.py", *peers, "--x64"),
             run("compare.py", *peers, "--warm"),
             run("compare.py", *peers, "--workloads", HERE / "more_workloads.py"),
+            run("matmul.py", "--x64"),
             run("compare.py", "--ours", f"env WENGERT_CHECKED=1 {OURS}", "--peer", OURS),
         ]
     return max(statuses + [run(f"{script}.py") for script in SCRIPTS.split()])

@@ -68,7 +68,7 @@ def _whole(reads: Sequence[Buffer], writes: Sequence[Buffer]) -> list[Access]:
     return [Access(x, False) for x in reads] + [Access(x, True) for x in writes]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Block:
     """Steps in order, and the temporaries that live no longer than one run of them."""
 
@@ -92,7 +92,7 @@ class Block:
                 yield from block.all_steps()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Copy(Step):
     target: Buffer
     source: Buffer
@@ -102,7 +102,7 @@ class Copy(Step):
         return _whole([self.source], [self.target])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Fence(Step):
     """No later step may move ahead of it."""
 
@@ -110,7 +110,7 @@ class Fence(Step):
     accesses = ()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class RegisterOp(Step):
     """An equation whose operands and result are all small."""
 
@@ -123,7 +123,7 @@ class RegisterOp(Step):
         return _whole(self.operands, [self.result])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class NativeCall(Step):
     """A call of LAPACK or of Python. `overwritten` results hold an operand when it starts."""
 
@@ -169,7 +169,7 @@ class Statement(NamedTuple):
         return [self.value, *self.index.atoms(), *([self.guard] if self.guard else [])]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Kernel(RowStep):
     """A loop nest. A load of what an earlier statement stores at that index gets its value.
 
@@ -221,7 +221,7 @@ class Matrices(NamedTuple):
     strides: tuple[int, int]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Matmul(RowStep):
     """`result[batch, m, n] = left[batch, m, k] @ right[batch, k, n]`.
 
@@ -258,7 +258,7 @@ class Matmul(RowStep):
         ]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Transpose(RowStep):
     """`result`, of `shape`, from `operand` at `strides`. The unit stride is not the last one."""
 
@@ -281,7 +281,7 @@ class Transpose(RowStep):
         ]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Sort(RowStep):
     """Sorts each row of integers. With a `key_count`, the result is the order of rows of keys."""
 
@@ -304,7 +304,7 @@ class Sort(RowStep):
         ]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Group(Step):
     """Steps that run one after another on a tile of rows, tile by tile, on any threads.
 
@@ -348,7 +348,7 @@ class _Nested(Step):
         return set()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Scan(_Nested):
     """Runs `body` `length` times. `inputs` and `outputs` pair a slice with the array it is of."""
 
@@ -374,7 +374,7 @@ class Scan(_Nested):
         return {row for row, _ in [*self.inputs, *self.outputs]}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class While(_Nested):
     """Runs `test`, and then `body` and all again if that left `proceed` true."""
 
@@ -391,7 +391,7 @@ class While(_Nested):
         return _whole([*self.carry, self.proceed], [])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Retrace(_Nested):
     """Runs `forward`, whose body fills the slices in `record` anew at each step, on a growing tape.
 
@@ -414,7 +414,7 @@ class Retrace(_Nested):
         return set(self.record)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Switch(_Nested):
     """Runs the branch that `index` names. Each writes all of `results`."""
 
@@ -430,7 +430,7 @@ class Switch(_Nested):
         return _whole([self.index], [])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Outlined(_Nested):
     """A stretch of a long block that becomes a function of its own."""
 
