@@ -17,7 +17,8 @@ from wengert._impl.runtime import engine
 def model(x):
     rows = wengert.lax.scan(lambda h, row: (jnp.tanh(h + row),) * 2, x[0], x)[1]
     picked = rows[jnp.argsort(x[:, 0])].astype(jnp.float16).astype(jnp.float32)
-    return wengert.nn.softmax(picked @ x.T).var() + jnp.sin(x).max()
+    picked = jnp.fft.irfft(jnp.fft.rfft(picked), 301)
+    return wengert.nn.softmax(picked @ x.T).var() + wengert.lax.top_k(jnp.sin(x), 8)[0].sum()
 
 jaxpr = stage_closed(lambda x: [wengert.grad(model)(x)], [wengert.ShapedArray((500, 301), "f")])
 pending, done = [compile_jaxpr(jaxpr, {{}}).emitted.module], set()

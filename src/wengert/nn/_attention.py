@@ -85,7 +85,7 @@ def dot_product_attention(
         )
 
     shape, grouped = (batch, heads, targets, sources), (batch, groups, heads // groups, targets)
-    wide = jnp.promote_types(query.dtype, "float32")
+    wide = dtypes.to_inexact(query.dtype) if query.dtype.itemsize >= 4 else jnp.dtype("float32")
     queries = query.transpose(0, 2, 1, 3).reshape(*grouped, features)
     logits = lax.dot_general(
         queries, key, (((4,), (3,)), ((0, 1), (0, 2))), preferred_element_type=wide
