@@ -72,6 +72,17 @@ def test_transforms_in_native_stages(shape, dtype):
             assert abs(ours - exact).max() < 10 * np.finfo(dtype).eps * abs(exact).max()
 
 
+@pytest.mark.parametrize("length", [8, 100])
+def test_any_number_of_lines_with_one_compilation(length):
+    there_and_back = lambda x: (fft.rfft(x), fft.irfft(fft.rfft(x)))
+    compiled = wengert.jit(there_and_back, abstracted_axes={0: "n"})
+    for lines in (40, 1, 3):
+        x = np.random.default_rng(0).standard_normal((lines, length), np.float32)
+        spectrum, back = compiled(x)
+        np.testing.assert_allclose(spectrum, np.fft.rfft(x), atol=1e-4)
+        np.testing.assert_allclose(back, x, atol=1e-5)
+
+
 def test_a_nan_spoils_its_own_line_alone():
     x = jnp.ones((40, 60)).at[3, 7].set(np.nan)
     spoiled = jnp.isnan(wengert.jit(fft.rfft)(x))

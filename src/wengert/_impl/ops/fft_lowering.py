@@ -13,6 +13,7 @@ import numpy as np
 
 from wengert._impl.core.array import from_numpy
 from wengert._impl.core.avals import shaped
+from wengert._impl.core.sizes import is_static
 from wengert._impl.ops.dot import dot_general
 from wengert._impl.ops.elementwise import add, mul, sub
 from wengert._impl.ops.foreign import foreign_call
@@ -45,13 +46,6 @@ class FourierCall(NamedTuple):
 
     def __repr__(self) -> str:
         return "fourier"
-
-    def run(self, operands: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
-        """Make the call from Python."""
-        x = sum(unit * part for unit, part in zip((1, -self.sign * 1j), operands))
-        spectrum = np.fft.fft(x, self.length, axis=1)[:, : self.kept]
-        for result, part in zip(results, (spectrum.real, -self.sign * spectrum.imag)):
-            result[...] = part
 
 
 def radices_of(length: int) -> list[int]:
@@ -89,7 +83,8 @@ def _transform(parts: list[Any], transform: Transform) -> list[Any]:
     """Transform the middle one of three axes, by Cooley and Tukey's method."""
     (outer, given, inner), (sign, length, kept, _) = parts[0].shape, transform
     lines = outer * inner
-    if 1 < length <= LONGEST_LINE and lines >= _FEWEST_LINES and lines * length > _PRODUCT_SIZE:
+    is_many = is_static(lines) and lines >= _FEWEST_LINES and lines * length > _PRODUCT_SIZE
+    if 1 < length <= LONGEST_LINE and is_many:
         return _call_routine(parts, transform)
     first = max(d for d in range(1, math.isqrt(length) + 1) if length % d == 0)
     if length <= _DIRECT_LENGTH or first == 1:
