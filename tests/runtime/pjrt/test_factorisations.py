@@ -59,3 +59,39 @@ def test_a_tridiagonal_solve_exchanges_rows(device):
     expected = scipy.linalg.solve(np.diag(dl[1:], -1) + np.diag(d) + np.diag(du[:-1], 1), b)
     actual = wengert.jit(linalg.tridiagonal_solve, device=device)(dl, d, du, b)
     np.testing.assert_allclose(actual, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("order", "dtype"),
+    [
+        (5, "complex64"),
+        (37, "float32"),
+        (530, "float32"),
+        *(
+            pytest.param(*case, marks=pytest.mark.sweep)
+            for case in [(1, "float32"), (8, "float32"), (9, "complex64"), (16, "float32")]
+            + [(512, "float32"), (520, "complex64"), (1100, "float32")]
+        ),
+    ],
+)
+def test_cholesky_reads_one_triangle_and_marks_each_failure(order, dtype, device):
+    parts = np.random.default_rng(0).standard_normal((2, order, order))
+    root = parts[0] + 1j * parts[1] if dtype == "complex64" else parts[0]
+    a = np.stack([root @ adjoint(root) / order + np.eye(order)] * 4)
+    expected = np.linalg.cholesky(a[0])
+    a[1, -1, -1], a[2, 0, 0], a[3, -1, 0] = -1, 0, np.nan
+    is_lower = np.tri(order, dtype=bool)
+    factor = wengert.jit(lambda a: linalg.cholesky(a, symmetrize_input=False), device=device)
+    actual = np.asarray(factor(np.where(is_lower, a, np.nan).astype(dtype)))
+    np.testing.assert_allclose(actual[0], expected, atol=1e-5)
+    assert not actual[0].diagonal().imag.any()
+    assert np.isnan(actual[1:, is_lower]).all() and not actual[:, ~is_lower].any()
+
+
+def test_factorisations_keep_full_precision_whatever_products_use():
+    a = wengert.ShapeDtypeStruct((600, 600), np.float32)
+    with wengert.default_matmul_precision("bfloat16"):
+        text = (
+            wengert.jit(lambda a: (linalg.cholesky(a), linalg.qr(a))).lower(a).as_text("stablehlo")
+        )
+    assert "precision HIGHEST" in text and "precision DEFAULT" not in text

@@ -1,15 +1,16 @@
-"""Rules for linear algebra. StableHLO has the Cholesky factorisation and triangular solves."""
+"""Rules for linear algebra. Of StableHLO's own operations, they use only the triangular solve."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
+from wengert._impl.base import config
 from wengert._impl.compiler.stablehlo import factorisations, text
+from wengert._impl.compiler.stablehlo.cholesky import cholesky
 from wengert._impl.compiler.stablehlo.writer import Rule, Writer, refusal
 from wengert._impl.core.avals import shaped
 from wengert._impl.core.trace import state
@@ -17,14 +18,8 @@ from wengert._impl.ops.convert import convert, convert_like
 from wengert._impl.ops.linalg.banded import dense_tridiagonal
 from wengert._impl.ops.linalg.householder import apply_reflectors
 from wengert._impl.ops.linalg.matrices import (
-    as_matrix,
     conj,
-    diagonal,
     identity,
-    is_complex,
-    real,
-    tril,
-    where,
     with_batch,
 )
 from wengert._impl.ops.linalg.triangular import triangular_solve
@@ -38,7 +33,8 @@ def _composed(formula: Callable[..., Any]) -> Rule:
             return None
         is_narrow = lambda x: x.aval.kind == "f" and x.dtype.itemsize < 4
         wide = [convert(x, np.dtype(np.float32) if is_narrow(x) else x.dtype) for x in args]
-        value = formula(*wide, **params)
+        with config.default_matmul_precision("highest"):  # the user's choice is not about these
+            value = formula(*wide, **params)
         if isinstance(value, list):
             return list(map(convert_like, value, result))
         return convert_like(value, result)
@@ -51,12 +47,6 @@ def _emit(operation: str, *operands: Any, **attributes: Any) -> Any:
     assert isinstance(state.trace, Writer)
     aval = shaped(operands[-1].shape, operands[-1].dtype)
     return state.trace.emit(operation, operands, aval, **attributes)
-
-
-def _cholesky(a: Any) -> Any:
-    factor = _emit("cholesky", a, lower=True)
-    is_valid = as_matrix((real(diagonal(factor)) > 0).all(-1))
-    return tril(where(is_valid, factor, complex(math.nan, math.nan) if is_complex(a) else math.nan))
 
 
 def _triangular_solve(
@@ -75,7 +65,7 @@ def _refuse(name: str, *args: Any, **params: Any) -> NoReturn:
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
-    "cholesky": _cholesky,
+    "cholesky": cholesky,
     "triangular_solve": _triangular_solve,
     "lower_inverse": lambda a: triangular_solve(a, _identity_like(a), left_side=True, lower=True),
     "lu": factorisations.lu,
