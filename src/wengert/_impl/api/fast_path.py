@@ -67,7 +67,7 @@ def make_fast_path(
         lines += more_lines
         leaves += more_leaves
     for i, (leaf, aval) in enumerate(zip(split.leaves, executable.jaxpr.in_avals)):
-        if type(leaf) is not ConcreteArray:
+        if not isinstance(leaf, ConcreteArray):
             namespace[f"convert{i}"] = _converter(aval, not executable.keeps_inputs)
             leaves[i] = f"convert{i}({leaves[i]})"
     lines += [f"results = call({', '.join(leaves)})", "if results is None: return None"]

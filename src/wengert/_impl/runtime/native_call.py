@@ -7,25 +7,22 @@ import math
 import os
 import signal
 import struct
-import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from wengert._impl.compiler.llvm.builder import Routine
 from wengert._impl.compiler.routines import blocks, call, interrupt
-from wengert._impl.compiler.routines.state import keep_for_ever
-from wengert._impl.runtime import engine
+from wengert._impl.runtime import cpython, engine
+from wengert._impl.runtime.cpython import c_function, pack, permanent, word
 
 # The abstract value, and the shape and dtype of the ndarray that holds it.
 OutputSpec: TypeAlias = tuple[Any, Sequence[int], Any]
 NativeCall: TypeAlias = Callable[..., "tuple[Any, ...] | None"]
 
 _IDLE_BYTES_LIMIT = 1 << 30
-_IMPOSSIBLE_BYTES = 1 << 60
-_METH_FASTCALL = 0x80
 # Positions in the table of NumPy's C API.
 _ARRAY_TYPE, _NEW_FROM_DESCR, _GET_HANDLER = 2, 94, 305
 _HANDLER_CAPSULE_NAME = b"mem_handler"
@@ -64,18 +61,14 @@ def make_call(
         raise RuntimeError(f"A compiled function failed with status {status}.")
 
     runner = _interruptible_runner() if release_gil else 0
-    offsets = _slot_offsets(array_type) if _layouts_are_known() else None
+    offsets = cpython.slot_offsets(array_type, "aval", "_value") if _layouts_are_known() else None
     if offsets is None:
         return _CtypesCall(
             entry, runner, in_avals, outputs, constants, arena_bytes, array_type, fail, keep_alive
         )
 
     arrays: list[bytes] = []
-
-    def words(numbers: Sequence[int]) -> int:
-        arrays.append(_pack(numbers))
-        return id(arrays[-1]) + call.BYTES_CONTENT
-
+    words = partial(cpython.packed_into, arrays)
     described: list[int] = []
     for (aval, shape, dtype), size in zip(outputs, sizes):
         described += call.Output(id(aval), id(dtype), len(shape), words(shape), size)
@@ -90,15 +83,14 @@ def make_call(
         input_count=len(in_avals),
         input_avals=words([id(aval) for aval in in_avals]),
         constant_count=len(constants),
-        constants=words([_word(id(constant) + call.NDARRAY_DATA) for constant in constants]),
+        constants=words([word(id(constant) + call.NDARRAY_DATA) for constant in constants]),
         output_count=len(outputs),
         outputs=words(described),
         table_offset=table_offset,
         block_bytes=table_offset + 8 * (2 * len(in_avals) + len(constants) + len(outputs) + 1),
     )
-    owner = (_pack(program), arrays, fail, array_type, in_avals, outputs, constants, keep_alive)
-    new_function = _c_api("PyCFunction_NewEx", ctypes.py_object, 3)
-    return new_function(_method_definition(), id(owner), None)
+    alive = arrays, fail, array_type, in_avals, outputs, constants, keep_alive
+    return cpython.builtin(_method_definition(), program, *alive)
 
 
 def routines_for(is_brief: bool) -> list[Routine]:
@@ -154,7 +146,7 @@ class _CtypesCall:
         except (MemoryError, ValueError):
             self._fail(call.OUT_OF_MEMORY)
         arena = arena[-arena.ctypes.data % blocks.ALIGNMENT :]
-        table = _pack([x.ctypes.data for x in (*inputs, *self._constants, *values, arena)])
+        table = pack([x.ctypes.data for x in (*inputs, *self._constants, *values, arena)])
         if status := self._function(*self._leading, table):
             self._fail(status)
         results = tuple([object.__new__(self._array_type) for _ in values])
@@ -163,62 +155,27 @@ class _CtypesCall:
         return results
 
 
-def _pack(numbers: Sequence[int]) -> bytes:
-    return struct.pack(f"{len(numbers)}q", *[min(number, _IMPOSSIBLE_BYTES) for number in numbers])
-
-
-def _word(address: int) -> int:
-    return ctypes.c_uint64.from_address(address).value
-
-
-@cache
-def _c_api(name: str, result: Any, argument_count: int) -> Any:
-    """A function of CPython's, with a prototype that other users of ctypes don't share."""
-    return ctypes.PYFUNCTYPE(result, *[ctypes.c_void_p] * argument_count)((name, ctypes.pythonapi))
-
-
 def _numpy_api(position: int) -> int:
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    return _word(
-        _c_api("PyCapsule_GetPointer", ctypes.c_void_p, 2)(id(capsule), None) + 8 * position
+    return word(
+        c_function("PyCapsule_GetPointer", ctypes.c_void_p, 2)(id(capsule), None) + 8 * position
     )
 
 
 @cache
 def _layouts_are_known() -> bool:
-    """Whether objects are laid out as the builtin expects, and a GIL guards its state."""
-    if sys.implementation.name != "cpython" or object.__basicsize__ != call.OBJECT_TYPE + 8:
+    """Whether CPython's objects and NumPy's arrays are laid out as the builtin expects."""
+    if not cpython.layouts_are_known() or np.ndarray.__basicsize__ < call.NDARRAY_HANDLER + 8:
         return False
-    if np.ndarray.__basicsize__ < call.NDARRAY_HANDLER + 8:
-        return False
-    array, content = np.empty(3), _pack([12345])
-    pair = (array, content)
+    array = np.empty(3)
     flags = ctypes.c_int32.from_address(id(array) + call.NDARRAY_FLAGS).value
     return (
-        _word(id(array) + call.OBJECT_TYPE) == id(np.ndarray) == _numpy_api(_ARRAY_TYPE)
-        and _word(id(pair) + call.TUPLE_ITEMS + 8) == id(content)
-        and _word(id(content) + call.BYTES_CONTENT) == 12345
-        and _word(id(array) + call.NDARRAY_DATA) == array.ctypes.data
+        id(np.ndarray) == _numpy_api(_ARRAY_TYPE)
+        and word(id(array) + call.NDARRAY_DATA) == array.ctypes.data
         and flags == array.flags.num
-        and _word(id(array) + call.NDARRAY_HANDLER)
+        and word(id(array) + call.NDARRAY_HANDLER)
         == id(ctypes.PYFUNCTYPE(ctypes.py_object)(_numpy_api(_GET_HANDLER))())
     )
-
-
-@cache
-def _slot_offsets(array_type: Any) -> tuple[int, int] | None:
-    """Where an instance keeps `aval` and `_value`, found by filling them in and looking."""
-    probe = object.__new__(array_type)
-    probe.aval, probe._value = markers = object(), object()
-    found = {_word(id(probe) + offset): offset for offset in range(0, array_type.__basicsize__, 8)}
-    if not all(id(marker) in found for marker in markers):
-        return None
-    return found[id(markers[0])], found[id(markers[1])]
-
-
-def _permanent(content: bytes) -> int:
-    keep_for_ever(content)
-    return id(content) + call.BYTES_CONTENT
 
 
 @cache
@@ -234,11 +191,10 @@ def _method_definition() -> int:
     )
     call.STATE[call.NDARRAY_TYPE] = id(np.ndarray)
     call.STATE[call.NEW_FROM_DESCR] = _numpy_api(_NEW_FROM_DESCR)
-    call.STATE[call.HANDLER] = _c_api("PyCapsule_New", ctypes.c_void_p, 3)(
-        _permanent(handler), _permanent(_HANDLER_CAPSULE_NAME), None
+    call.STATE[call.HANDLER] = c_function("PyCapsule_New", ctypes.c_void_p, 3)(
+        permanent(handler), permanent(_HANDLER_CAPSULE_NAME), None
     )
-    function = library.address(call.CALL.name)
-    return _permanent(struct.pack("PPiP", _permanent(b"compiled"), function, _METH_FASTCALL, 0))
+    return cpython.method_definition(library.address(call.CALL.name))
 
 
 def _interruptible_runner() -> int:
@@ -246,7 +202,7 @@ def _interruptible_runner() -> int:
     state[interrupt.POLL] = library.address(interrupt.POLL_NAME)
     # Learnt only once, so that it is never a handler that itself goes on to call ours.
     if state[interrupt.PYTHON_HANDLER] == 0 and callable(signal.getsignal(interrupt.SIGINT)):
-        handler = _c_api("PyOS_getsig", ctypes.c_void_p, 1)(interrupt.SIGINT)
+        handler = c_function("PyOS_getsig", ctypes.c_void_p, 1)(interrupt.SIGINT)
         if handler not in (None, signal.SIG_IGN):
             state[interrupt.PYTHON_HANDLER] = handler
     return library.address(interrupt.RUN.name)

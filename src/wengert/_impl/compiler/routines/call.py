@@ -11,15 +11,24 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from wengert._impl.compiler.llvm.builder import Function, Module, Routine
-from wengert._impl.compiler.llvm.types import I32, I64, PTR, Type
+from wengert._impl.compiler.llvm.types import I32, I64, PTR
 from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.routines import blocks
+from wengert._impl.compiler.routines.objects import (
+    OBJECT_TYPE,
+    TUPLE_ITEMS,
+    Record,
+    drop_reference,
+    item,
+    new_instance,
+    new_reference,
+    own_words,
+    raise_through,
+    singleton,
+)
 from wengert._impl.compiler.routines.state import SharedState
 
-# Offsets in CPython's and NumPy's objects, which are checked before the builtin is used.
-OBJECT_TYPE = 8
-TUPLE_ITEMS = tuple.__basicsize__
-BYTES_CONTENT = bytes.__basicsize__ - 1
+# Offsets in NumPy's arrays, which are checked before the builtin is used.
 NDARRAY_DATA, NDARRAY_FLAGS, NDARRAY_HANDLER = 16, 64, 88
 _OWNS_DATA, _C_ARRAY = 0x4, 0x501
 
@@ -59,40 +68,15 @@ class Output(NamedTuple):
     size: int
 
 
-class _Record:
-    """Emits loads of the fields of a `Program` or an `Output`."""
-
-    def __init__(self, fields: tuple[str, ...], address: Value) -> None:
-        self._fields, self._address = fields, address
-
-    def number(self, name: str) -> Value:
-        return self._load(I64, name)
-
-    def pointer(self, name: str) -> Value:
-        return self._load(PTR, name)
-
-    def _load(self, type: Type, name: str) -> Value:
-        return self._address.function.load(type, self._address + 8 * self._fields.index(name))
-
-
-def _item(f: Function, pointers: Value, index: Value) -> Value:
-    return f.offset(pointers, index, PTR)
-
-
-def _new_reference(f: Function, target: Value) -> Value:
-    f.call_external("Py_IncRef", None, target)
-    return target
-
-
-def _arguments_match(f: Function, program: _Record, arguments: Value, count: Value) -> Value:
+def _arguments_match(f: Function, program: Record, arguments: Value, count: Value) -> Value:
     matches = f.variable(count.eq(program.number("input_count")))
     index = f.variable(f.constant(0, I64))
     with f.forever() as checking:
         checking.exit_if(~matches.value | (index.value >= count))
         matches.value = f.constant(False, matches.value.type)
-        array = f.load(PTR, _item(f, arguments, index.value))
+        array = f.load(PTR, item(f, arguments, index.value))
         checking.exit_if(f.load(PTR, array + OBJECT_TYPE).ne(program.pointer("array_type")))
-        expected = f.load(PTR, _item(f, program.pointer("input_avals"), index.value))
+        expected = f.load(PTR, item(f, program.pointer("input_avals"), index.value))
         checking.exit_if(f.load(PTR, array + program.number("aval_offset")).ne(expected))
         value = f.load(PTR, array + program.number("value_offset"))
         checking.exit_if(value.eq(0))
@@ -130,16 +114,14 @@ def _leave_block(f: Function, block: Value) -> None:
 def _define_new_output(module: Module) -> str:
     """`new_output(program, output, place)` puts a new array there, and returns its data or null."""
     f = module.function(PTR, PTR, PTR, PTR)
-    program = _Record(Program._fields, f.arguments[0])
-    output = _Record(Output._fields, f.arguments[1])
+    program = Record(Program._fields, f.arguments[0])
+    output = Record(Output._fields, f.arguments[1])
     state, allocator, null = STATE.pointer(f), blocks.STATE.pointer(f), f.constant(0, PTR)
-    array = f.call_external(
-        "PyType_GenericAlloc", PTR, program.pointer("array_type"), f.constant(0, I64)
-    )
+    array = new_instance(f, program.pointer("array_type"))
     with f.when(array.eq(0), unlikely=True):
         f.return_(null)
     f.store(array, f.arguments[2])
-    f.store(_new_reference(f, output.pointer("aval")), array + program.number("aval_offset"))
+    f.store(new_reference(f, output.pointer("aval")), array + program.number("aval_offset"))
     data = f.variable(null)
     with f.when(output.number("size") >= blocks.SMALLEST_BYTES):
         data.value = f.call(blocks.ALLOCATE, PTR, allocator, output.number("size"))
@@ -150,7 +132,7 @@ def _define_new_output(module: Module) -> str:
         f.load(PTR, state + NEW_FROM_DESCR),
         PTR,
         f.load(PTR, state + NDARRAY_TYPE),
-        _new_reference(f, output.pointer("dtype")),
+        new_reference(f, output.pointer("dtype")),
         output.number("rank").to(I32),
         output.pointer("shape"),
         null,
@@ -165,12 +147,12 @@ def _define_new_output(module: Module) -> str:
     with f.when(is_ours):
         # NumPy frees the data that an array owns through the array's handler.
         f.store(f.load(I32, value + NDARRAY_FLAGS) | _OWNS_DATA, value + NDARRAY_FLAGS)
-        f.store(_new_reference(f, f.load(PTR, state + HANDLER)), value + NDARRAY_HANDLER)
+        f.store(new_reference(f, f.load(PTR, state + HANDLER)), value + NDARRAY_HANDLER)
     f.return_(f.load(PTR, value + NDARRAY_DATA))
     return module.define(f)
 
 
-def _run(f: Function, program: _Record, table: Value) -> Value:
+def _run(f: Function, program: Record, table: Value) -> Value:
     entry, runner = program.pointer("entry"), program.pointer("runner")
     is_direct = runner.eq(0)
     # `entry` ignores the second argument.
@@ -180,41 +162,31 @@ def _run(f: Function, program: _Record, table: Value) -> Value:
     return status.to(I64)
 
 
-def _raise(f: Function, program: _Record, status: Value) -> Value:
-    """Set the exception for `status`, unless one is set already, and give null."""
-    with f.when(f.call_external("PyErr_Occurred", PTR).eq(0)):
-        number = f.call_external("PyLong_FromLong", PTR, status)
-        with f.when(number.ne(0)):
-            f.call_external("PyObject_CallOneArg", PTR, program.pointer("fail"), number)
-            f.call_external("Py_DecRef", None, number)
-    return f.constant(0, PTR)
-
-
 def _build(module: Module) -> None:
     module.optimize = False
     blocks.define_allocator(module)
     new_output = _define_new_output(module)
     f = module.function(PTR, PTR, PTR, I64)
-    owner, arguments, count = f.arguments
-    words = f.load(PTR, owner + TUPLE_ITEMS) + BYTES_CONTENT
-    program = _Record(Program._fields, words)
+    _, arguments, count = f.arguments
+    words = own_words(f)
+    program = Record(Program._fields, words)
     with f.when(~_arguments_match(f, program, arguments, count)):
-        f.return_(_new_reference(f, f.address_of(module.declare("_Py_NoneStruct", None, ()))))
+        f.return_(new_reference(f, singleton(f, "None")))
 
     status, results = f.variable(f.constant(OUT_OF_MEMORY, I64)), f.variable(f.constant(0, PTR))
     block = _take_block(f, program.number("block_bytes"))
     with f.when(block.ne(0)):
         table = block + program.number("table_offset")
-        constants, constant_count = _item(f, table, count), program.number("constant_count")
-        outputs, output_count = _item(f, constants, constant_count), program.number("output_count")
-        arena = _item(f, outputs, output_count)
+        constants, constant_count = item(f, table, count), program.number("constant_count")
+        outputs, output_count = item(f, constants, constant_count), program.number("output_count")
+        arena = item(f, outputs, output_count)
         held = arena + 8
         # No Python code can have run since the check, not even the garbage collector's.
         with f.loop(0, count) as i:
-            array = f.load(PTR, _item(f, arguments, i))
-            value = _new_reference(f, f.load(PTR, array + program.number("value_offset")))
-            f.store(value, _item(f, held, i))
-            f.store(f.load(PTR, value + NDARRAY_DATA), _item(f, table, i))
+            array = f.load(PTR, item(f, arguments, i))
+            value = new_reference(f, f.load(PTR, array + program.number("value_offset")))
+            f.store(value, item(f, held, i))
+            f.store(f.load(PTR, value + NDARRAY_DATA), item(f, table, i))
         f.copy(constants, program.pointer("constants"), constant_count * 8)
         f.store(block, arena)
         results.value = f.call_external("PyTuple_New", PTR, output_count)
@@ -222,18 +194,18 @@ def _build(module: Module) -> None:
         with f.forever() as making:
             making.exit_if(last.value.eq(0) | made.value.eq(output_count))
             output = program.pointer("outputs") + made.value * (8 * len(Output._fields))
-            place = _item(f, results.value + TUPLE_ITEMS, made.value)
+            place = item(f, results.value + TUPLE_ITEMS, made.value)
             last.value = f.call(new_output, PTR, words, output, place)
-            f.store(last.value, _item(f, outputs, made.value))
+            f.store(last.value, item(f, outputs, made.value))
             made.value += 1
         with f.when(last.value.ne(0)):
             status.value = _run(f, program, table)
         with f.loop(0, count) as i:
-            f.call_external("Py_DecRef", None, f.load(PTR, _item(f, held, i)))
+            drop_reference(f, f.load(PTR, item(f, held, i)))
         _leave_block(f, block)
     with f.when(status.value.ne(0), unlikely=True):
-        f.call_external("Py_DecRef", None, results.value)
-        results.value = _raise(f, program, status.value)
+        drop_reference(f, results.value)
+        results.value = raise_through(f, program.pointer("fail"), status.value)
     f.return_(results.value)
     module.define(f, CALL.name)
 

@@ -34,7 +34,8 @@ def layout_of(sharding: Sharding, shape: Shape) -> tuple[tuple[Any, Index], ...]
 class DeviceArray(ConcreteArray):
     """An array with a buffer on each device of its sharding.
 
-    `_value` is always None, which keeps it from native code and from the NumPy rules.
+    `_value` is always None, which keeps it from the CPU's code and from the NumPy rules. The native
+    launch reads and fills the slots.
     """
 
     __slots__ = ("_buffers", "committed")
@@ -42,7 +43,7 @@ class DeviceArray(ConcreteArray):
     def __init__(
         self, aval: ShapedArray, buffers: Sequence[Buffer], sharding: Sharding, committed: bool
     ) -> None:
-        self.aval, self._value, self._buffers = aval, None, buffers
+        self.aval, self._value, self._buffers = aval, None, tuple(buffers)
         self._sharding, self.committed = sharding, committed
 
     @property
@@ -159,7 +160,8 @@ def put(x: Any, sharding: Sharding, committed: bool = True) -> ConcreteArray:
         result._sharding = sharding
         return result
     buffers = x.shared_buffers() if _is_in_place(x, layout) else _copies(x, layout)
-    return DeviceArray(x.aval, buffers, sharding, committed)
+    own = sharding_on(layout[0][0])  # the native launch knows it by its identity
+    return DeviceArray(x.aval, buffers, own if own == sharding else sharding, committed)
 
 
 def on_host(x: Any) -> Any:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from wengert._impl.base.errors import JaxRuntimeError
 
@@ -24,6 +24,7 @@ _FUNCTIONS = {
     "DeviceDescription_Kind": 26, "Device_GetDescription": 29, "Device_MemoryStats": 34,
     "LoadedExecutable_Destroy": 50, "LoadedExecutable_Execute": 55, "Buffer_Destroy": 58,
     "Buffer_CopyToDevice": 69, "Buffer_ToHostBuffer": 70, "Buffer_ReadyEvent": 72,
+    "TopologyDescription_Create": 82, "Compile": 89,
 }  # fmt: skip
 _HEADER_WORDS = 5  # size, extensions, and the three of `PJRT_Api_Version`
 _ERROR_CODES = """OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS
@@ -62,7 +63,8 @@ class Api:
             self._library = ctypes.CDLL(path)
             get_api = self._library.GetPjrtApi
         except OSError as error:
-            raise RuntimeError(f"The PJRT plugin {path} can't be loaded: {error}") from None
+            cure = ". That library comes with NVIDIA's driver." * ("libcuda.so" in str(error))
+            raise RuntimeError(f"The PJRT plugin {path} can't be loaded: {error}{cure}") from None
         except AttributeError:
             raise RuntimeError(f"{path} is not a PJRT plugin: it has no GetPjrtApi.") from None
         get_api.restype = ctypes.c_void_p
@@ -77,7 +79,8 @@ class Api:
                 "needed. Install another release of it."
             )
         entry = lambda i: Word.from_address(start + 8 * (_HEADER_WORDS + i)).value
-        self._functions = {name: _Function(entry(i)) for name, i in _FUNCTIONS.items()}
+        self.addresses = {name: entry(i) for name, i in _FUNCTIONS.items()}
+        self._functions = {name: _Function(x) for name, x in self.addresses.items()}
 
     def call(self, name: str, *fields: int, doing: str = "") -> Any:
         """Call a function, and return its structure: the fields start at index 2."""
@@ -85,10 +88,11 @@ class Api:
 
     def invoke(self, name: str, arguments: Any, doing: str) -> Any:
         if error := self._functions[name](arguments):
-            self._raise(error, doing or f"in PJRT_{name}")
+            self.fail(error, doing or f"in PJRT_{name}")
         return arguments
 
-    def _raise(self, error: int, doing: str) -> None:
+    def fail(self, error: int, doing: str) -> NoReturn:
+        """Raise a `PJRT_Error`, and destroy it."""
         message = structure(error, 0, 0)
         self._functions["Error_Message"](message)
         text = text_at(message[3], message[4])
@@ -136,11 +140,12 @@ def _message(*fields: tuple[int, int | bytes]) -> bytes:
     )
 
 
-def compile_options(device_ids: Sequence[int], disabled: Sequence[str]) -> bytes:
-    """A `CompileOptionsProto` for one replica on each of these devices, with some flags off."""
+def compile_options(device_ids: Sequence[int], flags: Mapping[str, Any]) -> bytes:
+    """A `CompileOptionsProto` for one replica on each of these devices, with XLA's `flags`."""
     count = len(device_ids)
     assignment = _message((1, count), (2, 1), (3, _message(*((1, i) for i in device_ids))))
     # In the build options: device_ordinal, num_replicas, num_partitions and device_assignment.
     build = _message((1, -1), (4, count), (5, 1), (9, assignment))
-    overrides = (_message((1, flag.encode()), (2, _message((2, False)))) for flag in disabled)
+    typed = lambda x: (1, x.encode()) if isinstance(x, str) else (2 if type(x) is bool else 3, x)
+    overrides = (_message((1, name.encode()), (2, _message(typed(x)))) for name, x in flags.items())
     return _message((3, build), *((7, entry) for entry in overrides))

@@ -7,16 +7,20 @@ import os
 import struct
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
+from wengert._impl.compiler.routines.launch import Plugin
+from wengert._impl.compiler.routines.state import keep_for_ever
 from wengert._impl.runtime.devices import Device, local_devices
 from wengert._impl.runtime.pjrt import c_api
 from wengert._impl.runtime.pjrt.c_api import Api, Word, address, structure, text_at, words
 
-# With these, XLA's maximum and minimum may lose a NaN.
-_UNSAFE_FLAGS = ("xla_cpu_enable_fast_min_max", "xla_gpu_enable_fast_min_max")
+# Otherwise XLA's maximum and minimum may lose a NaN.
+_SAFE_FLAGS = {"xla_cpu_enable_fast_min_max": False, "xla_gpu_enable_fast_min_max": False}
+_NATIVELY_CALLED = ("LoadedExecutable_Execute", "Buffer_Destroy")
 _HANDLE = struct.Struct("3Q")  # the structure of a function that takes one handle
 _OPTIONAL_STATISTICS = """peak_bytes_in_use num_allocs largest_alloc_size bytes_limit bytes_reserved
     peak_bytes_reserved bytes_reservable_limit largest_free_block_bytes pool_bytes
@@ -28,7 +32,13 @@ class Client:
 
     def __init__(self, name: str, path: str, options: Mapping[str, Any]) -> None:
         self.name, self.path, self._api, self._is_ours = name, path, Api(path), True
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_is_ours", False))
+        self.fail = self._api.fail
+        execute, destroy = (self._api.addresses[x] for x in _NATIVELY_CALLED)
+        fail_to_free = partial(self.fail, doing="to free an array")
+        self._words = words(Plugin(execute, destroy, id(fail_to_free)))
+        self.words_address = address(self._words)
+        keep_for_ever((self._words, fail_to_free))  # for the last buffers, as Python shuts down
+        os.register_at_fork(after_in_child=self._disown)
         self.platform = "gpu" if name in ("cuda", "rocm") else name
         self._api.call("Plugin_Initialize", doing="to initialise")
         alive: list[Any] = []
@@ -37,12 +47,15 @@ class Client:
         self.handle = self._api.call("Client_Create", *fields, doing="to start")[8]
         self.platform_version = text_at(*self.call("Client_PlatformVersion", self.handle, 0, 0)[3:])
         kind = text_at(*self.call("Client_PlatformName", self.handle, 0, 0)[3:])
-        self.unsafe = _UNSAFE_FLAGS if kind in ("cpu", "cuda", "rocm") else ()
+        self.flags = _SAFE_FLAGS if kind in ("cpu", "cuda", "rocm") else {}
         start, count = self.call("Client_AddressableDevices", self.handle, 0, 0)[3:]
         if not count:
             raise RuntimeError(f"The PJRT plugin {path} has no devices.")
         handles = (Word * count).from_address(start)
         self.devices = [PluginDevice(self, handle, i) for i, handle in enumerate(handles)]
+
+    def _disown(self) -> None:
+        self._is_ours, self._words[:] = False, Plugin(0, 0, 0)
 
     def call(self, name: str, *fields: int, doing: str = "") -> Any:
         return self.invoke(name, structure(*fields), doing)
@@ -100,10 +113,10 @@ class PluginDevice(Device):
 class Buffer:
     """An array in a device's memory, which is freed with this object. Work on it may be pending."""
 
-    __slots__ = ("device", "handle", "is_shared", "__weakref__")
+    __slots__ = ("device", "handle", "is_shared", "plugin", "__weakref__")
 
     def __init__(self, device: PluginDevice, handle: int) -> None:
-        self.device, self.handle = device, handle
+        self.device, self.handle, self.plugin = device, handle, device.client.words_address
         self.is_shared = False  # once several arrays have held it, donation must leave it intact
 
     @staticmethod
@@ -151,7 +164,8 @@ class Buffer:
             client.call("Event_Destroy", event)
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
-        if not is_finalizing():
+        """`native_launch.py` puts a builtin in its place."""
+        if hasattr(self, "handle") and not is_finalizing():
             self.device.client.release("Buffer_Destroy", self.handle)
 
 
@@ -182,7 +196,7 @@ class LoadedProgram:
         self._devices, self._outputs = devices, outputs
         self._spare_calls: list[_Call] = []
         self._doing = f"to run a program on {devices[0]}"
-        options = c_api.compile_options([device.id for device in devices], self._client.unsafe)
+        options = c_api.compile_options([device.id for device in devices], self._client.flags)
         code, form, settings = (
             ctypes.create_string_buffer(x, len(x)) for x in (text.encode(), b"mlir", options)
         )
@@ -190,6 +204,9 @@ class LoadedProgram:
         fields = self._client.handle, address(program), address(settings), len(settings), 0
         doing = f"to compile a program for {devices[0]}"
         self.handle = self._client.call("Client_Compile", *fields, doing=doing)[6]
+
+    def fail(self, error: int) -> NoReturn:
+        self._client.fail(error, self._doing)
 
     def launch(
         self, arguments: Sequence[Sequence[Buffer]], kept: Sequence[int]

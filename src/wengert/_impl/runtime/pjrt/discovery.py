@@ -50,7 +50,7 @@ def available_plugins() -> dict[str, str]:
     return found
 
 
-def _load_nvidia_libraries() -> None:
+def load_nvidia_libraries() -> None:
     for name in _NVIDIA_LIBRARIES:
         pattern = f"nvidia/*/lib/lib{name}.so.*"
         for library in [x for folder in sys.path for x in sorted(Path(folder).glob(pattern))][:1]:
@@ -91,6 +91,6 @@ def client_for(backend: str) -> Client:
             )
         if name not in _clients:
             if name == "cuda":
-                _load_nvidia_libraries()
+                load_nvidia_libraries()
             _clients[name] = Client(name, plugins[name], _options(name))
         return _clients.setdefault(backend, _clients[name])

@@ -25,6 +25,7 @@ from wengert._impl.runtime.executable import executable_for
 from wengert._impl.runtime.pjrt.arrays import DeviceArray, on_host, put, sharding_on
 from wengert._impl.runtime.pjrt.client import PluginDevice
 from wengert._impl.runtime.pjrt.discovery import client_for
+from wengert._impl.runtime.pjrt.native_launch import Launch, refuse
 from wengert._impl.runtime.pjrt.programs import (
     MappedProgram,
     SingleDeviceProgram,
@@ -104,6 +105,7 @@ class Router:
         self._avals, self._placed = jaxpr.in_avals, output_shardings(jaxpr)
         self._requested = min(self._placed.values(), key=_is_host, default=None)
         self._default, self._programs = _default(), {}  # type: ignore[var-annotated]
+        self._launch: Launch = refuse  # that of the latest program that needs nothing more of us
 
     @cached_property
     def _on_host(self) -> Any:
@@ -126,20 +128,35 @@ class Router:
             return self._on_host
         devices = _devices(target)
         if devices not in self._programs:
-            self._programs[devices] = (
-                MappedProgram(self.jaxpr, devices)
-                if maps_over_devices(self.jaxpr)
-                else SingleDeviceProgram(self.jaxpr, self.donated, devices[0])
-            )
+            self._programs[devices] = self._compiled(devices)
         return self._programs[devices]
 
+    def _compiled(self, devices: Sequence[PluginDevice]) -> Any:
+        if maps_over_devices(self.jaxpr):
+            return MappedProgram(self.jaxpr, devices)
+        own = sharding_on(devices[0])
+        if_uncommitted = True if self._requested else False if own == self._default else None
+        program = SingleDeviceProgram(self.jaxpr, self.donated, devices[0], if_uncommitted)
+        if all(sharding == own for sharding in self._placed.values()):
+            self._launch = program.launch
+        return program
+
     def call(self, *args: Any) -> Sequence[Any] | None:
+        if (results := self._launch(*args)) is not None:
+            return results
         for x, aval in zip(args, self._avals):
             if not isinstance(x, ConcreteArray) or x.aval is not aval:
                 return None
-        return self.run(args)
+        return self._placed_and_run(args)
 
     def run(self, args: Sequence[Any]) -> Sequence[Any]:
+        if (results := self._launch(*args)) is None:
+            results = self._placed_and_run(args)
+        if is_checking_floats():
+            check_finite("a compiled function", results)
+        return results
+
+    def _placed_and_run(self, args: Sequence[Any]) -> Sequence[Any]:
         home = self._requested or _home(args)
         program = self._program(home or self._default)
         if _is_host(home or self._default):
@@ -148,36 +165,35 @@ class Router:
             results = program.run(args, committed=home is not None)
             for i, sharding in self._placed.items():
                 if results[i].sharding != sharding:
-                    results[i] = put(results[i], sharding)
+                    results = [*results[:i], put(results[i], sharding), *results[i + 1 :]]
         for i in self.donated:
             args[i].delete()
-        if is_checking_floats():
-            check_finite("a compiled function", results)
         return results
 
 
 @functools.lru_cache(maxsize=1024)
-def _operation(primitive: Primitive, avals: Any, params: Any, context: Any) -> Jaxpr:
-    return single_equation(primitive, avals, dict(params))
+def _operation(primitive: Primitive, avals: Any, params: Any, context: Any) -> Any:
+    return executable_for(single_equation(primitive, avals, dict(params)))
 
 
 def apply_eagerly(primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
     """The result of an eager operation, or None if it is an ordinary one on the host."""
     if primitive is sharding_constraint_p and isinstance(args[0], ConcreteArray):
         return put(args[0], params["sharding"])
-    has_device_data = any(type(x) is DeviceArray for x in args)
+    has_device_data = DeviceArray in map(type, args)
     if not has_device_data and _is_host(_default()):
         return None
     if primitive.name in HOST_CALLS:
         return primitive.bind(*map(on_host, args), **params) if has_device_data else None
-    home = _home(args)
     if primitive.eager_rule is not None or not primitive.is_builtin:
+        _home(args)  # it refuses arguments on different devices
         return EAGER.apply_own_rule(primitive, args, params)
-    if _is_host(home or _default()):
-        with config.default_device(_devices(home or _default())[0]):
-            results = primitive.bind(*map(on_host, args), **params)
-        return _kept_on_host(results, home)
-    avals = tuple(x.aval for x in args)
-    jaxpr = _operation(primitive, avals, tuple(params.items()), config.trace_context())
-    results = executable_for(jaxpr).run(args)
+    if not any([type(x) is DeviceArray and x.committed for x in args]):
+        home = _home(args)
+        if _is_host(home or _default()):
+            with config.default_device(_devices(home or _default())[0]):
+                results = primitive.bind(*map(on_host, args), **params)
+            return _kept_on_host(results, home)
+    avals = tuple([x.aval for x in args])
+    results = _operation(primitive, avals, tuple(params.items()), config.trace_context()).run(args)
     return list(results) if primitive.multiple_results else results[0]

@@ -21,30 +21,45 @@ from wengert._impl.ops.shape import reshape
 from wengert._impl.runtime.mesh import Mesh
 from wengert._impl.runtime.pjrt.arrays import DeviceArray, buffers_for, sharding_on
 from wengert._impl.runtime.pjrt.client import LoadedProgram, PluginDevice
+from wengert._impl.runtime.pjrt.native_launch import make_launch
 from wengert._impl.runtime.sharding import NamedSharding, PartitionSpec
 
 
 class SingleDeviceProgram:
-    """An output takes over the memory of a donated input of its type."""
+    """An output takes over the memory of a donated input of its type.
 
-    def __init__(self, jaxpr: Jaxpr, donated: Sequence[int], device: PluginDevice) -> None:
-        self._aliases, self._avals = aliases_of(jaxpr, donated), jaxpr.out_avals
+    `launch` and `if_uncommitted` are those of `make_launch`.
+    """
+
+    def __init__(
+        self,
+        jaxpr: Jaxpr,
+        donated: Sequence[int],
+        device: PluginDevice,
+        if_uncommitted: bool | None,
+    ) -> None:
+        self._aliases = aliases_of(jaxpr, donated)
+        self._inputs, self._outputs = jaxpr.in_avals, jaxpr.out_avals
         self._sharding = sharding_on(device)
         text = lower_module(jaxpr, aliases=self._aliases)
-        self._loaded = LoadedProgram(text, [device], len(self._avals))
+        self._loaded = LoadedProgram(text, [device], len(self._outputs))
+        self.launch = make_launch(self._loaded, jaxpr, donated, device, if_uncommitted)
 
-    def run(self, args: Sequence[Any], committed: bool) -> list[Any]:
+    def run(self, args: Sequence[Any], committed: bool) -> Sequence[Any]:
         sharding = self._sharding
-        buffers = [
-            x.buffers[0]
-            if type(x) is DeviceArray and x._sharding is sharding
-            else buffers_for(x, sharding)[0]
-            for x in args
+        args = [
+            x
+            if type(x) is DeviceArray and x._sharding is sharding and x.aval is aval
+            else DeviceArray(aval, buffers_for(x, sharding), sharding, x.committed)
+            for x, aval in zip(args, self._inputs)
         ]
+        if (results := self.launch(*args)) is not None:
+            return results
+        buffers = [x.buffers[0] for x in args]
         uses = Counter(buffers) if self._aliases else {}
         kept = [i for i in self._aliases if buffers[i].is_shared or uses[buffers[i]] > 1]
         (outputs,) = self._loaded.launch([buffers], kept)
-        return [DeviceArray(a, (x,), sharding, committed) for a, x in zip(self._avals, outputs)]
+        return [DeviceArray(a, (x,), sharding, committed) for a, x in zip(self._outputs, outputs)]
 
 
 class _Replicas:
