@@ -1,10 +1,10 @@
 """Count the kernels that OpenXLA makes of each train workload for an H100. No GPU is needed.
 
-    python benchmarks/gpu_kernels.py PLUGIN.so [WORKLOAD ...]
+    python benchmarks/gpu_kernels.py [WORKLOAD ...]
 
-The plugin must load without NVIDIA's driver, as that of `jax-cuda12-pjrt` does, and find `ptxas`,
-which the `cuda` extra brings. It compiles our StableHLO and JAX's, without autotuning. A loop's
-kernels count once for each turn. A call to a library counts as one, whatever that launches.
+It needs the `cuda` and `test` extras. The plugin compiles our StableHLO and JAX's, without
+autotuning. A loop's kernels count once for each turn. A call to a library counts as one, whatever
+that launches.
 """
 
 import argparse
@@ -43,10 +43,12 @@ def lowered(names):
     import jax
 
     jax.config.update("jax_default_matmul_precision", "highest")
+    if jax.__name__ != "jax":
+        jax.devices("xla_cpu")  # with any plugin in use, derivatives are those for accelerators
     texts = {}
     for name in names:
         function, arguments = workloads()[name][1](np.random.default_rng(0))
-        traced = jax.jit(function).trace(*arguments)
+        traced = jax.jit(function, keep_unused=True).trace(*arguments)
         options = {"lowering_platforms": ("cuda",)} if jax.__name__ == "jax" else {}
         texts[name] = traced.lower(**options).as_text("stablehlo")
     return texts
@@ -55,11 +57,12 @@ def lowered(names):
 class Compiler:
     """A CUDA plugin that compiles for a GPU of which it has only a description."""
 
-    def __init__(self, path):
+    def __init__(self):
         from wengert._impl.runtime.pjrt import c_api, discovery
 
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
         discovery.load_nvidia_libraries()
+        path = discovery.available_plugins().get("cuda") or sys.exit("Install the `cuda` extra.")
         self.c_api, self.api, alive = c_api, c_api.Api(path), []
         self.api.call("Plugin_Initialize")
         options = c_api.named_values({"target_config": H100, "topology": "1x1x1"}, alive)
@@ -108,14 +111,13 @@ def kernels(hlo):
 
 
 def texts_from(runner, names):
-    command = [sys.executable, *runner, __file__, "--lower", "-", *names]
+    command = [sys.executable, *runner, __file__, "--lower", *names]
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}
     return json.loads(subprocess.check_output(command, env=environment))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("plugin")
     parser.add_argument("names", nargs="*", metavar="WORKLOAD")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="write the HLO there")
     parser.add_argument("--lower", action="store_true", help=argparse.SUPPRESS)
@@ -126,7 +128,7 @@ def main():
     if not names:
         names = [name for name, (group, _) in workloads().items() if group == "train"]
     sides = {"wengert": texts_from(["-m", "wengert"], names), "jax": texts_from([], names)}
-    compiler = Compiler(options.plugin)
+    compiler = Compiler()
     for name in names:
         for side, texts in sides.items():
             hlo = compiler.optimized(texts[name])

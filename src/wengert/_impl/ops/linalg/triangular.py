@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from wengert._impl.core import hooks
 from wengert._impl.core.array import ArrayLike, as_array
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.linalg.lapack import INFO, In, InOut, lapack
@@ -270,7 +271,8 @@ def _blocked_tangent(factor: Any, a_dot: Any) -> Any:
 def _cholesky_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     # Murray, "Differentiation of the Cholesky decomposition" (2016). The change must be Hermitian.
     factor = cholesky_p.bind(*primals)
-    if factor.shape[-1] >= 2 * _TANGENT_BLOCK:
+    # On an accelerator, launching the blocks' kernels would cost more than their arithmetic saves.
+    if factor.shape[-1] >= 2 * _TANGENT_BLOCK and hooks.plugins is None:
         return factor, _blocked_tangent(factor, *tangents)
     half_way = triangular_solve(factor, tangents[0], lower=True, transpose_a=True, conjugate_a=True)
     whitened = triangular_solve(factor, half_way, left_side=True, lower=True)

@@ -33,7 +33,7 @@ def _name_of(entry: str) -> str:
 def available_plugins() -> dict[str, str]:
     """The library of each plugin, by name. No code of a plugin's package is run."""
     found = {}
-    for group in ("jax_plugins", "xla_plugins"):
+    for group in ("xla_plugins", "jax_plugins"):  # the later wins: see the `cuda` extra
         for entry in importlib.metadata.entry_points(group=group):
             if entry.dist is not None:
                 folder = Path(str(entry.dist.locate_file(entry.module.replace(".", "/"))))
