@@ -46,13 +46,18 @@ def check(backend, name):
         np.testing.assert_allclose(x, y, rtol=0, atol=TOLERANCE * np.abs(y).max())
 
 
+def launch_alone(rng):
+    """Twenty arrays in and out, and next to no work."""
+    return (lambda xs: [x + 1 for x in xs]), (list(rng.random((20, 4), np.float32)),)
+
+
 def step_times(backend):
     """Seconds for each train workload, on whatever `import jax` gives."""
     import jax
 
     jax.config.update("jax_default_matmul_precision", "highest")
     times = {}
-    for name, (group, make) in workloads().items():
+    for name, (group, make) in (workloads() | {"launch_alone": ("train", launch_alone)}).items():
         if group == "train":
             function, arguments = make(np.random.default_rng(0))
             function = jax.jit(function)
