@@ -7,7 +7,8 @@ SUBMODULES = frozenset(
     lib linear_util monitoring profiler typing util
     example_libraries
     distributed sharding
-    compat dlpack dtypes errors flatten_util image lax nn numpy ops random scipy tree tree_util
+    compat dlpack dtypes errors export flatten_util image lax nn numpy ops random scipy tree
+    tree_util
     """.split()
 )
 

@@ -8,6 +8,7 @@ from wengert.compat._src.api_util import (
     flatten_fun_nokwargs,
     shaped_abstractify,
 )
+from wengert.compat._src.util import safe_map
 
 __all__ = [
     "argnums_partial",
@@ -15,5 +16,6 @@ __all__ = [
     "flatten_axes",
     "flatten_fun",
     "flatten_fun_nokwargs",
+    "safe_map",
     "shaped_abstractify",
 ]

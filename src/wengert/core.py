@@ -19,6 +19,7 @@ from wengert._impl.api.jaxpr_tools import (
     take_current_trace,
     trace_state_clean,
 )
+from wengert._impl.api.jaxpr_tools import axis_names_in_scope as unsafe_get_axis_names_DO_NOT_USE
 from wengert._impl.base.errors import (
     ConcretizationTypeError,
     InconclusiveDimensionOperation,
@@ -26,6 +27,7 @@ from wengert._impl.base.errors import (
     UnexpectedTracerError,
 )
 from wengert._impl.core.array import aval_of as get_aval
+from wengert._impl.core.array import avals_by_type as pytype_aval_mappings
 from wengert._impl.core.array import is_array_like as valid_jaxtype
 from wengert._impl.core.avals import (
     AbstractValue,
@@ -43,6 +45,7 @@ from wengert._impl.core.scopes import ensure_compile_time_eval
 from wengert._impl.core.trace import Trace, Tracer, concrete_or_error
 from wengert._impl.core.trace import use_trace as set_current_trace
 from wengert._impl.core.typecheck import check_jaxpr
+from wengert.compat._src.api_util import DebugInfo
 
 __all__ = [
     "AbstractValue",
@@ -50,6 +53,7 @@ __all__ = [
     "CallPrimitive",
     "ClosedJaxpr",
     "ConcretizationTypeError",
+    "DebugInfo",
     "DropVar",
     "Effect",
     "Effects",
@@ -82,11 +86,13 @@ __all__ = [
     "new_jaxpr_eqn",
     "no_effects",
     "primal_dtype_to_tangent_dtype",
+    "pytype_aval_mappings",
     "raise_to_shaped",
     "set_current_trace",
     "subjaxprs",
     "take_current_trace",
     "trace_state_clean",
     "unmapped_aval",
+    "unsafe_get_axis_names_DO_NOT_USE",
     "valid_jaxtype",
 ]

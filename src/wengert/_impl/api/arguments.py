@@ -59,7 +59,17 @@ def resolve_selection(
                 f"Jitted function has invalid argnames {{{name!r}}} in {option}_argnames. "
                 "The function does not take it by keyword."
             )
-    both = [(i, p.name) for i, p in enumerate(parameters) if p.kind is kind.POSITIONAL_OR_KEYWORD]
+    return completed_selection(signature, numbers, names)
+
+
+def completed_selection(
+    signature: inspect.Signature, numbers: Any, names: Any
+) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """Some arguments by position and by name. If only one list is given, it decides the other."""
+    chosen_numbers = () if numbers is None else as_indices(numbers)
+    chosen_names = () if names is None else as_names(names)
+    parameters = enumerate(signature.parameters.values())
+    both = [(i, p.name) for i, p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     if names is None:
         return chosen_numbers, tuple(name for i, name in both if i in chosen_numbers)
     if numbers is None:

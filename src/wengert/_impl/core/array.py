@@ -241,6 +241,8 @@ def aval_of(x: Any) -> ShapedArray:
         return shaped((), dtypes.canonicalize_dtype(dtype), weak)
     elif hasattr(type(x), "__jax_array__"):
         return aval_of(x.__jax_array__())
+    elif type(x) in avals_by_type:
+        return avals_by_type[type(x)](x)
     raise TypeError(
         at_user_line(
             f"Argument {_abbreviated(x)} of type {type(x)} is not a valid JAX type. Pass an array "
@@ -289,8 +291,14 @@ def as_array(x: Any) -> Any:
             raise OverflowError(
                 at_user_line(f"Python int {x} is too large to convert to {aval.dtype}.")
             ) from None
+    if type(x) is not np.ndarray and type(x) in converters_by_type:
+        x = converters_by_type[type(x)](x)
     return from_numpy(x, aval.dtype, aval.weak_type)
 
+
+# Libraries add their own kinds of NumPy data, most often with the entries of `np.ndarray`.
+avals_by_type: dict[type, Any] = {np.ndarray: lambda x: aval_of(np.asarray(x))}
+converters_by_type: dict[type, Any] = {np.ndarray: np.asarray}
 
 if TYPE_CHECKING:
     # Operators and most methods are attached at run time, where a checker can't see them.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from wengert import dtypes as _public
-from wengert._impl.base.dtypes import ExtendedDType, extended, finfo, iinfo
+from wengert._impl.base.dtypes import ExtendedDType, extended, finfo, iinfo, to_inexact
 from wengert._impl.base.errors import TypePromotionError
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "finfo",
     "iinfo",
     "supports_inf",
+    "to_complex_dtype",
 ]
 
 DType = np.dtype
@@ -27,6 +28,12 @@ def supports_inf(dtype: Any) -> bool:
         return False
     with np.errstate(all="ignore"):
         return bool(np.isinf(np.array(np.inf).astype(dtype).astype(np.complex128)))
+
+
+def to_complex_dtype(dtype: Any) -> np.dtype:
+    """The narrowest complex dtype that holds what the inexact counterpart of `dtype` does."""
+    inexact = to_inexact(np.dtype(dtype))
+    return np.dtype(np.complex128 if inexact in (np.float64, np.complex128) else np.complex64)
 
 
 def __getattr__(name: str) -> Any:

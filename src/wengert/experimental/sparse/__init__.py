@@ -2,6 +2,7 @@
 
 from wengert.experimental.sparse._bcoo import (
     BCOO,
+    JAXSparse,
     bcoo_dot_general,
     bcoo_extract,
     bcoo_fromdense,
@@ -20,6 +21,7 @@ from wengert.experimental.sparse._bcoo import (
 
 __all__ = [
     "BCOO",
+    "JAXSparse",
     "bcoo_dot_general",
     "bcoo_extract",
     "bcoo_fromdense",

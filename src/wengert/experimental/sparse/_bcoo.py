@@ -21,8 +21,12 @@ from wengert.lax import dot_general
 from wengert.tree_util import register_pytree_node_class
 
 
+class JAXSparse:
+    """What sparse arrays of every format are instances of."""
+
+
 @register_pytree_node_class
-class BCOO:
+class BCOO(JAXSparse):
     """A sparse array whose axes are, in order, batch axes, sparse axes and dense axes.
 
     `data` has the shape `(*batch, nse, *dense)`, and `indices` `(*batch, nse, n_sparse)`. Entries

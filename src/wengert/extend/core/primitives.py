@@ -11,8 +11,10 @@ from wengert._impl.control.custom_vjp import custom_lin_p, custom_vjp_call_p
 from wengert._impl.control.scan import scan_p
 from wengert._impl.control.while_loop import while_p
 from wengert._impl.core.primitive import Primitive
+from wengert.interpreters.ad import add_jaxvals_p
 
 __all__ = [
+    "add_jaxvals_p",
     "call_p",
     "closed_call_p",
     "cond_p",

@@ -1,0 +1,7 @@
+"""The classes of jaxlib that libraries name in annotations and in `isinstance`."""
+
+from wengert._impl.base.errors import JaxRuntimeError as XlaRuntimeError
+from wengert._impl.core.array import ConcreteArray as ArrayImpl
+from wengert._impl.runtime.devices import Device
+
+__all__ = ["ArrayImpl", "Device", "XlaRuntimeError"]
