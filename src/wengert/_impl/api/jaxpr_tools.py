@@ -23,7 +23,7 @@ class DropVar(Var):
 class CallPrimitive(Primitive):
     """Calls a wrapped function or a jaxpr. Every trace sees what is inside it, never the call."""
 
-    multiple_results = True
+    multiple_results = call_primitive = True
 
     def bind(self, *args: Any, call_jaxpr: Any = None, subfuns: Any = (), **labels: Any) -> Any:
         if call_jaxpr is not None:

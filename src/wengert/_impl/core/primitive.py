@@ -38,6 +38,7 @@ class Primitive:
 
     instances: ClassVar[WeakSet[Primitive]] = WeakSet()
     multiple_results = False
+    call_primitive = False  # for libraries: whether it is bound with a wrapped function
     is_builtin = False
     is_transparent_call = False  # whether it means no more than its `jaxpr` parameter
     is_repeatable = False  # whether `checkpoint` may run it again, though it has an effect

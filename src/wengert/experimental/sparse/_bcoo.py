@@ -458,9 +458,10 @@ def eye(
     return BCOO(buffers, shape=shape, indices_sorted=True, unique_indices=True)
 
 
-def sparsify(f: Callable[..., Any], use_tracer: bool = False) -> NoReturn:
-    """Not supported."""
-    refuse("sparse.sparsify", "Use the operators of BCOO and the `bcoo_` functions.")
+def sparsify(f: Callable[..., Any], use_tracer: bool = False) -> Callable[..., NoReturn]:
+    """Not supported: calling the result is an error. Keras makes some as it is imported."""
+    cure = "Use the operators of BCOO and the `bcoo_` functions."
+    return lambda *args, **kwargs: refuse("sparse.sparsify", cure)
 
 
 def _to_element(convert: Any, _: Any, mat: BCOO, axis: int | None) -> BCOO:
