@@ -8,9 +8,10 @@ import pytest
 
 import wengert
 import wengert.numpy as jnp
-from wengert.compat._src import traceback_util, tree_util
+from wengert.compat._src import api_util, dtypes, traceback_util, tree_util
 from wengert.experimental import hijax
 from wengert.experimental.layout import Format, Layout
+from wengert.interpreters import xla
 from wengert.sharding import Mesh, NamedSharding, PartitionSpec
 
 
@@ -124,3 +125,40 @@ def test_a_weak_carry_of_the_right_dtype_is_traced_once():
     last, _ = wengert.lax.scan(lambda c, x: (seen.append(c) or c + x, x), 0.0, jnp.ones(3))
     end = wengert.lax.while_loop(lambda c: c < 3, lambda c: seen.append(c) or c + last, 0.0)
     assert len(seen) == 2 and last == end == 3 and not (last.weak_type or end.weak_type)
+
+
+def test_a_library_can_register_its_own_kind_of_numpy_data(monkeypatch):
+    class Deferred:
+        def __array__(self, dtype=None, copy=None):
+            return np.arange(3, dtype=np.float32)
+
+    for table in [wengert.core.pytype_aval_mappings, xla.canonicalize_dtype_handlers]:
+        monkeypatch.setitem(table, Deferred, table[np.ndarray])
+    assert wengert.typeof(Deferred()).shape == (3,)
+    np.testing.assert_array_equal(wengert.lax.neg(Deferred()), [0, -1, -2])
+    np.testing.assert_array_equal(wengert.jit(lambda x: 2 * x)(Deferred()), [0, 2, 4])
+
+
+def test_names_of_arguments_decide_their_positions_and_back():
+    signature = inspect.signature(lambda a, /, b, c, *, d: None)
+    assert api_util.infer_argnums_and_argnames(signature, None, ["c", "d"]) == ((2,), ("c", "d"))
+    assert api_util.infer_argnums_and_argnames(signature, [0, 1], None) == ((0, 1), ("b",))
+
+
+@pytest.mark.parametrize("given, wanted", [("f2", "c8"), ("i4", "c8"), ("f8", "c16"), ("c8", "c8")])
+def test_complex_counterparts(given, wanted):
+    assert dtypes.to_complex_dtype(given) == np.dtype(wanted)
+
+
+def test_what_exists_only_to_be_imported_says_so():
+    from wengert.experimental.pallas.ops.tpu import splash_attention
+
+    from wengert.experimental import pallas, sparse
+
+    assert not wengert.export.is_symbolic_dim(3)
+    for use in [lambda: pallas.pallas_call, lambda: splash_attention.splash_attention_mask.Mask]:
+        with pytest.raises(AttributeError, match="does not support Pallas"):
+            use()
+    with pytest.raises(NotImplementedError, match="jax.export"):
+        wengert.export.export(wengert.jit(jnp.sin))
+    assert isinstance(sparse.BCOO.fromdense(jnp.eye(2)), sparse.JAXSparse)

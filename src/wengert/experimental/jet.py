@@ -85,8 +85,8 @@ class _JetTrace(Trace):
             return params["jaxpr"](*args)
         if primitive is custom_vjp_call_p:
             return params["call_jaxpr"](*args)
-        if not primitive.is_builtin:
-            return self._applied(primitive, args, params)
+        if primitive.effects_rule or not primitive.is_builtin:
+            return self._finished(self._applied(primitive, args, params))
         key = (primitive, *map(id, args), *params.items())
         if key not in self._made:
             self._made[key] = self._applied(primitive, args, params), args
@@ -139,7 +139,7 @@ class _JetTrace(Trace):
         return made if primitive.multiple_results else made[0]
 
     def _integral(self, derivative: Callable[[Any], Sequence[Any]], args: Sequence[Any]) -> Terms:
-        """The coefficients of the results, given their derivatives as a function of those of args."""
+        """The results' coefficients, given their derivatives as a function of those of `args`."""
 
         @functools.cache
         def slopes() -> Sequence[Any]:
@@ -153,8 +153,8 @@ class _JetTrace(Trace):
                 self._order = order
 
         def term(slope: Any, k: int) -> Any:
-            lower = slope if type(slope) is Zero else self.term(as_array(slope), k - 1)
-            return lower if type(lower) is Zero or k == 1 else lower / k
+            lower: Any = slope if type(slope) is Zero else self.term(as_array(slope), k - 1)
+            return lower if isinstance(lower, Zero) or k == 1 else lower / k
 
         return lambda k: [term(slope, k) for slope in slopes()]
 
