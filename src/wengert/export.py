@@ -1,17 +1,25 @@
-"""What Keras needs of JAX's export in order to run. Nothing can be serialised."""
+"""Symbolic shapes, for `eval_shape` and `make_jaxpr`. Functions can't be serialised."""
 
 from __future__ import annotations
 
 from typing import Any, NoReturn
 
+from wengert._impl.api.symbolic_shapes import SymbolicScope, symbolic_args_specs, symbolic_shape
 from wengert._impl.api.unsupported import refuse
 from wengert._impl.core.sizes import Size
 
-__all__ = ["deserialize", "export", "is_symbolic_dim", "symbolic_shape"]
+__all__ = [
+    "SymbolicScope",
+    "deserialize",
+    "export",
+    "is_symbolic_dim",
+    "symbolic_args_specs",
+    "symbolic_shape",
+]
 
 
 def is_symbolic_dim(p: Any) -> bool:
-    """Whether a dimension is a size that `jit(abstracted_axes=)` has left open."""
+    """Whether a dimension is from `symbolic_shape`, or one that `abstracted_axes` leaves open."""
     return isinstance(p, Size)
 
 
@@ -21,8 +29,3 @@ def export(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 deserialize = export
-
-
-def symbolic_shape(*args: Any, **kwargs: Any) -> NoReturn:
-    """Not supported."""
-    refuse("the symbolic shapes of jax.export", "`jit(abstracted_axes=)` serves many sizes.")

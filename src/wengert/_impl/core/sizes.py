@@ -57,17 +57,24 @@ class Assumptions(NamedTuple):
 class Scope:
     """The sizes of one trace, and what has been assumed of them."""
 
+    # Whether nothing will check the assumptions. Then none is made, and `==` compares polynomials.
+    is_strict = False
+
     def __init__(self, names: Iterable[str]) -> None:
         self.names = tuple(names)
         self.factors = [_Factor("name", (name,)) for name in self.names]
-        self.least = [0] * len(self.names)
+        self.least = dict.fromkeys(range(len(self.names)), 0)  # by the places of the names
         self.not_negative: list[Size] = []
         self.not_zero: list[Size] = []
         self._sizes: dict[_Terms, Size] = {}
         self._proofs: dict[Size, bool] = {}
 
     def named(self, name: str) -> Any:
-        return self.polynomial({(self.names.index(name),): 1})
+        if name not in self.names:
+            self.names += (name,)
+            self.least[len(self.factors)] = 0
+            self.factors.append(_Factor("name", (name,)))
+        return self.polynomial({(list(self.least)[self.names.index(name)],): 1})
 
     def polynomial(self, coefficients: Mapping[tuple[int, ...], int]) -> Any:
         """An int if it is constant, and otherwise the one `Size` that has these terms."""
@@ -99,7 +106,8 @@ class Scope:
 
     def evaluator(self, values: Iterable[int]) -> Evaluator:
         """A function that gives the value of an int or a size, for these values of the names."""
-        known = list(values)
+        given = iter(values)
+        known: list[int] = []
 
         def value(x: Any) -> int:
             if type(x) is not Size:
@@ -111,8 +119,8 @@ class Scope:
                 total += coefficient
             return total
 
-        for kind, operands in self.factors[len(known) :]:
-            known.append(_COMBINE[kind](*map(value, operands)))
+        for kind, operands in self.factors:
+            known.append(next(given) if kind == "name" else _COMBINE[kind](*map(value, operands)))
         return value
 
     def assumptions(self) -> Assumptions:
@@ -121,11 +129,16 @@ class Scope:
     def assume_not_negative(self, x: Size) -> None:
         if len(self.not_negative) >= _MOST_ASSUMPTIONS:
             x._refuse("To compare a size again and again")
+        if self.is_strict:
+            x._refuse(f"To tell whether {x} >= 0")
+        self.state_not_negative(x)
+
+    def state_not_negative(self, x: Size) -> None:
         self.not_negative.append(x)
         self._proofs.clear()
         (factors, coefficient), constant = x.terms[0], x.terms[-1][1] * (not x.terms[-1][0])
         is_linear = len(factors) == 1 and len(x.terms) == 1 + bool(constant)
-        if is_linear and factors[0] < len(self.names) and coefficient > 0:
+        if is_linear and factors[0] in self.least and coefficient > 0:
             self.least[factors[0]] = max(self.least[factors[0]], -(constant // coefficient))
 
     def proves(self, x: Any) -> bool:
@@ -134,8 +147,15 @@ class Scope:
             return x >= 0
         if x not in self._proofs:
             slack = (x - assumed for assumed in self.not_negative)
-            self._proofs[x] = any(type(s) is int and s >= 0 for s in slack) or self._derives(x)
+            self._proofs[x] = any(map(self._is_plainly_natural, slack)) or self._derives(x)
         return self._proofs[x]
+
+    def _is_plainly_natural(self, x: Any) -> bool:
+        """Whether `x` grows with every name, and is not negative where they are least."""
+        if type(x) is not Size:
+            return x >= 0
+        grows = all(c > 0 and all(i in self.least for i in f) for f, c in x.terms if f)
+        return grows and self.evaluator(self.least.values())(x) >= 0
 
     def _derives(self, x: Size) -> bool:
         """Replace the latest factor by whichever of its bounds makes `x` least."""
@@ -188,6 +208,8 @@ def _ordering(sign: int, strict: bool, traced: Callable[[Any, Any], Any]) -> Any
         scope, margin = self.scope, (self - other) * sign - strict
         if scope.proves(margin) or scope.proves(-1 - margin):
             return scope.proves(margin)
+        if scope.is_strict:
+            self._refuse(f"To compare {self} with {other}")
         # Each name in turn is by far the largest. A user's own test may set apart only size 0.
         count, is_ours = len(scope.names), _is_our_call()
         samples = [[_LARGE + (i == j) * _LARGE**2 for j in range(count)] for i in range(-1, count)]
@@ -213,6 +235,8 @@ def _terms(x: Any) -> _Terms:
 
 def _scope_of(x: Any, y: Any) -> Scope:
     if type(x) is type(y) and x.scope is not y.scope:
+        if x.scope.is_strict:
+            raise ValueError(at_user_line(f"The sizes {x} and {y} belong to different scopes."))
         x._refuse(f"To combine {x} with the size {y} of another trace")
     return (x if type(x) is Size else y).scope
 
@@ -322,11 +346,13 @@ class Size:
         scope, difference = self.scope, self - other
         if type(difference) is int:
             return difference != 0
-        if is_ours:
-            if any(scope.factors[i].kind == "%" for f, _ in difference.terms for i in f):
+        if is_ours or scope.is_strict:
+            if is_ours and any(
+                scope.factors[i].kind == "%" for f, _ in difference.terms for i in f
+            ):
                 self._refuse(f"To tell whether {self} is {other}")
             return True
-        if len(self.terms) > 1 or type(other) is Size or self.terms[0][0][-1] >= len(scope.names):
+        if len(self.terms) > 1 or type(other) is Size or self.terms[0][0][-1] not in scope.least:
             return self.__jax_array__() != other
         scope.not_zero.append(difference)
         return True
@@ -344,6 +370,10 @@ class Size:
         return bool(self._differs(0, _is_our_call()))
 
     def _refuse(self, purpose: str) -> NoReturn:
+        if self.scope.is_strict:
+            cure = "Give `symbolic_shape` a constraint that settles it, or a number for this axis."
+            message = f"{purpose}, the value of {', '.join(self.scope.names)} is needed. {cure}"
+            raise InconclusiveDimensionOperation(at_user_line(message))
         raise StaticSizeNeeded(
             at_user_line(
                 f"{purpose}, a static size is needed, but `abstracted_axes` leaves "
@@ -434,6 +464,8 @@ def slice_bounds(item: slice, size: Any) -> tuple[Any, Any, int]:
         if bound is None:
             return default
         bound = as_size(bound)
+        if any(type(x) is Size and x.scope.is_strict for x in (bound, size)):
+            return maximum(bound + size, low) if bound < 0 else minimum(bound, high)
         return max(bound + size, low) if bound < 0 else min(bound, high)
 
     first, last = (low, high) if step > 0 else (high, low)
@@ -442,7 +474,9 @@ def slice_bounds(item: slice, size: Any) -> tuple[Any, Any, int]:
 
 def range_length(start: Any, stop: Any, step: int) -> Any:
     """`len(range(start, stop, step))`."""
-    return (max(stop - start if step > 0 else start - stop, 0) + abs(step) - 1) // abs(step)
+    span = stop - start if step > 0 else start - stop
+    span = maximum(span, 0) if type(span) is Size and span.scope.is_strict else max(span, 0)
+    return (span + abs(step) - 1) // abs(step)
 
 
 def divides(divisor: Any, x: Any) -> bool:
