@@ -4,6 +4,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import wengert
+import wengert.numpy as jnp
+from wengert import lax
 from wengert.experimental import sparse
 from wengert.experimental.sparse import BCOO
 
@@ -94,3 +96,158 @@ def test_narrow_indices_do_not_limit_the_other_axes(shape, layout):
 def test_narrow_values_overflow_no_sooner_than_dense_ones(operation):
     got = operation(lambda x: BCOO.fromdense(x, nse=3))
     assert_allclose(sparse.todense(got), operation(np.asarray), rtol=1e-3)
+
+
+def drawn_operation(rng, shape):
+    """A function that keeps zeros, for arrays of this shape."""
+    rank, pick = len(shape), lambda items: items[rng.integers(len(items))]
+    axis, order = rng.integers(rank), rng.permutation(rank)
+    bound = lambda: pick([None, *range(-3, 4)])
+    index = tuple(slice(bound(), bound(), pick([1, 1, 2, -1, -2])) for _ in shape)
+    places = rng.integers(-shape[axis], shape[axis], pick([(), (3,), (2, 2)]))
+    factors = rng.integers(1, 4, [pick([1, n]) for n in shape]).astype(np.float32)
+    merged = (*shape[:axis], -1, *shape[axis + 2 :])
+    grown = (2, *(3 if n == 1 else n for n in shape))
+    return pick(
+        [
+            lambda x: x[index],
+            lambda x: x[(slice(None),) * axis + (jnp.asarray(places),)],
+            lambda x: jnp.expand_dims(x, axis + 1),
+            lambda x: jnp.expand_dims(x, axis),
+            lambda x: jnp.squeeze(x),
+            lambda x: x.reshape(merged),
+            lambda x: x.reshape(shape[::-1]),
+            lambda x: x.transpose(order),
+            lambda x: x.sum(order[: axis + 1]),
+            lambda x: x.mean(axis, keepdims=True) * x,
+            lambda x: jnp.broadcast_to(x, grown),
+            lambda x: jnp.concatenate([x, -jnp.flip(x, axis)], axis),
+            lambda x: jnp.tanh(x + x) - abs(x) ** 2,
+            lambda x: x * factors + x / factors,
+            lambda x: jnp.tensordot(x, np.ones((shape[axis], 2), np.float32), ([axis], [0])),
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_chains_of_operations_match_dense_ones_in_every_layout(seed):
+    rng = np.random.default_rng(seed)
+    dense = matrix(*rng.integers(1, 5, rng.integers(1, 5)))
+    start, end = sorted(rng.integers(0, dense.ndim + 1, 2))
+    mat = BCOO.fromdense(dense, n_batch=start, n_dense=dense.ndim - end, nse=dense.size + 1)
+    while isinstance(mat, BCOO) and mat.ndim and 0 < mat.data.size < 2000 and mat.size:
+        operation = drawn_operation(rng, mat.shape)
+        mat, dense = sparse.sparsify(operation)(mat), operation(jnp.asarray(dense))
+        assert_allclose(sparse.todense(mat), dense, rtol=1e-4, atol=1e-4)
+        if rng.random() < 0.3:
+            break
+
+
+LAYOUTS = [(n_batch, n_dense) for n_batch in range(4) for n_dense in range(4 - n_batch)]
+
+
+@pytest.mark.parametrize("n_batch, n_dense", LAYOUTS)
+def test_layouts_are_changed_and_kept(n_batch, n_dense):
+    mat = BCOO.fromdense(A, n_batch=n_batch, n_dense=n_dense)
+    for wanted in LAYOUTS:
+        new = mat.update_layout(n_batch=wanted[0], n_dense=wanted[1], on_inefficient=None)
+        assert (new.n_batch, new.n_dense) == wanted
+        assert_array_equal(new.todense(), A)
+    for new in [
+        mat + mat,
+        mat * mat,
+        mat[:, ::-1],
+        sparse.bcoo_concatenate([mat] * 2, dimension=1),
+    ]:
+        assert (new.n_batch, new.n_dense) == (n_batch, n_dense)
+
+
+def test_a_wasteful_layout_and_filled_zeros_are_refused():
+    mat = BCOO.fromdense(A)
+    with pytest.raises(sparse.SparseEfficiencyError, match="mostly zeros"):
+        mat.update_layout(n_batch=1)
+    for function in [jnp.cos, lambda x: 1 / x, lambda x: x**0, lambda x: 2**x, lambda x: x**-1.0]:
+        with pytest.raises(NotImplementedError, match="todense"):
+            sparse.sparsify(function)(mat)
+    assert_allclose(sparse.sparsify(lambda x: jnp.cos(sparse.todense(x)))(mat), np.cos(A), 1e-6)
+
+
+def test_sparsify_goes_through_control_flow():
+    def function(m, v):
+        m, sums = lax.scan(lambda m, s: (m * s, (m @ v).sum()), m, jnp.arange(1.0, 4))
+        m = lax.while_loop(lambda m: m.sum() > 10, lambda m: m / 2, m)
+        return lax.cond(v[0] > 0, wengert.jit(jnp.sin), jnp.negative, m) @ v + sums.sum()
+
+    v = np.arange(1, 5, dtype=np.float32)
+    got = wengert.jit(sparse.sparsify(function))(BCOO.fromdense(A[0]), v)
+    assert_allclose(got, function(A[0], v), 1e-5)
+
+
+@pytest.mark.parametrize("kind", [sparse.CSR, sparse.CSC, sparse.COO, sparse.BCSR])
+def test_other_formats(kind):
+    dense = A[0] * [[1], [0], [1]]
+    mat, exact = kind.fromdense(dense, nse=11), kind.fromdense(dense)
+    theirs = getattr(scipy.sparse, kind.__name__[-3:].lower() + "_array")(dense)
+    for name in vars(exact).keys() & {"data", "indices", "indptr", "row", "col"}:
+        assert_array_equal(getattr(exact, name), getattr(theirs, name))
+    assert_array_equal(mat.T.todense(), dense.T)
+    assert_allclose(wengert.jit(lambda m: m @ A[1].T)(mat), dense @ A[1].T)
+    assert_allclose(sparse.csr_matvec(mat, np.ones(3), transpose=True), dense.sum(0))
+    identity = sparse.eye(3, 4, 1, sparse_format=kind.__name__.lower())
+    assert type(identity) is kind and (identity.todense() == np.eye(3, 4, 1)).all()
+    with pytest.raises(ValueError, match="Invalid"):
+        kind(wengert.tree.leaves(mat), shape=(2, 2, 2, 2))
+
+
+def test_batches_of_compressed_rows():
+    mat = sparse.BCSR.fromdense(A, n_batch=1)
+    assert_allclose(mat @ np.ones(4), A.sum(2))
+    assert_array_equal(sparse.bcsr_extract(mat.indices, mat.indptr, A), mat.data)
+    assert_array_equal(
+        sparse.bcsr_concatenate([mat, mat], dimension=2).todense(), np.dstack([A, A])
+    )
+
+
+def test_sampled_product():
+    left, right, places = matrix(2, 3, 5), matrix(5, 2, 4), BCOO.fromdense(A, n_batch=1)
+    numbers = ((2,), (0,)), ((0,), (1,))
+    data = sparse.bcoo_dot_general_sampled(left, right, places.indices, dimension_numbers=numbers)
+    wanted = np.einsum("bik,kbj->bij", left, right) * (A != 0)
+    assert_allclose(BCOO((data, places.indices), shape=A.shape).todense(), wanted)
+
+
+def test_derivatives_have_the_entries_of_their_argument():
+    mat, v, stored = BCOO.fromdense(A[0]), np.arange(4.0), A[0] != 0
+    function = lambda v, m: (((m @ v) ** 2).sum(), "note")
+    (_, note), (of_v, of_m) = sparse.value_and_grad(function, (0, 1), True)(v, mat)
+    assert note == "note" and of_v.shape == v.shape
+    assert_allclose(of_m.todense(), 2 * np.outer(A[0] @ v, v) * stored)
+    for jacobian in [sparse.jacfwd, sparse.jacrev]:
+        got = jacobian(lambda m: m @ v)(mat).todense()
+        assert_allclose(got, np.eye(3)[:, :, None] * v * stored)
+
+
+def test_random_arrays_are_those_of_jax():
+    mat = sparse.random_bcoo(wengert.random.key(0), (2, 4, 5), nse=0.21, n_batch=1)
+    assert mat.indices[:, :3].tolist() == [[[0, 0], [0, 3], [1, 4]], [[3, 1], [1, 2], [0, 4]]]
+    assert_allclose(mat.data[0, :2], [0.8423141, 0.18237865])
+
+
+def test_direct_solver_and_its_derivatives():
+    dense, b = matrix(6, 6) + 9 * np.eye(6, dtype=np.float32), np.arange(6, dtype=np.float32)
+    mat = sparse.CSR.fromdense(dense)
+    ours = lambda data, b: (sparse.linalg.spsolve(data, mat.indices, mat.indptr, b) ** 2).sum()
+    value, (of_data, of_b) = wengert.jit(wengert.value_and_grad(ours, (0, 1)))(mat.data, b)
+    x = np.linalg.solve(dense, b)
+    adjoint = np.linalg.solve(dense.T, 2 * x)
+    assert_allclose(value, x @ x, 1e-5)
+    assert_allclose(of_b, adjoint, 1e-4)
+    assert_allclose(of_data, -np.outer(adjoint, x)[dense != 0], 1e-4)
+
+
+def test_largest_eigenvalues():
+    half, guess = matrix(60, 60), np.random.default_rng(0).normal(size=(60, 3))
+    dense = half @ half.T
+    values, vectors, steps = sparse.linalg.lobpcg_standard(BCOO.fromdense(dense), guess)
+    assert_allclose(values, np.linalg.eigvalsh(dense)[:-4:-1], 1e-4)
+    assert 0 < steps < 100 and np.abs(dense @ vectors / values - vectors).max() < 1e-3

@@ -8,9 +8,10 @@ from typing import Any
 
 import wengert  # the special functions in `wengert.lax` are loaded at their first use
 from wengert._impl.base import dtypes
+from wengert._impl.base.source import at_user_line
 from wengert._impl.core.array import ArrayLike
+from wengert._impl.core.trace import concrete_or_error
 from wengert._impl.ops.families import FLOAT, elementwise
-from wengert.numpy._axes import static_int
 from wengert.numpy._creation import iota, ones
 from wengert.numpy._elementary import cos, exp, sqrt
 from wengert.numpy._floating import at_least_single, isinf
@@ -52,7 +53,10 @@ def i0(x: ArrayLike) -> NDArray:
 
 def _window(size: int, profile: Callable[[Any], NDArray]) -> NDArray:
     """`profile`, sampled evenly from -1 to 1."""
-    size = static_int(size, "the length of a window")
+    length = concrete_or_error(float, size, "It is the length of a window.")
+    if not length.is_integer():
+        raise TypeError(at_user_line(f"The length of a window must be whole, and is {length}."))
+    size = int(length)
     if size <= 1:
         return ones(max(size, 0))
     return profile((2 * iota((size,), 0, dtypes.default_float()) - (size - 1)) / (size - 1))

@@ -11,6 +11,7 @@ from wengert._impl.runtime.devices import (  # noqa: F401
     process_count,
     process_index,
 )
+from wengert.extend.backend import backends, get_backend  # noqa: F401
 
 # The back ends whose number of devices can no longer change. The CPU's is read at each use.
 _backends: dict[str, Any] = {}
