@@ -251,3 +251,15 @@ def test_largest_eigenvalues():
     values, vectors, steps = sparse.linalg.lobpcg_standard(BCOO.fromdense(dense), guess)
     assert_allclose(values, np.linalg.eigvalsh(dense)[:-4:-1], 1e-4)
     assert 0 < steps < 100 and np.abs(dense @ vectors / values - vectors).max() < 1e-3
+
+
+def test_an_array_of_zeros_has_no_entries():
+    mat = BCOO.fromdense(np.zeros((2, 3)))
+    assert mat.nse == mat.sum_duplicates().nse == 0
+    assert_array_equal(abs(mat[1:] * mat[:1]) @ np.ones(3), [0])
+
+
+def test_buffers_that_batches_share_stay_shared():
+    mat = BCOO(([[1.0, 2.0]], [[[2], [2]]]), shape=(2, 3)).sum_duplicates()
+    assert mat.data.shape == (1, 1)
+    assert_array_equal((mat * mat).todense(), [[0, 0, 9]] * 2)

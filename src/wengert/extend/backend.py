@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 from wengert._impl.api.jit import clear_caches as clear_backends
 from wengert._impl.runtime import devices as _devices
 from wengert._impl.runtime.devices import default_device as get_default_device
@@ -10,26 +13,30 @@ __all__ = ["backends", "clear_backends", "get_backend", "get_default_device"]
 
 
 class _Backend:
-    """The host's processors."""
+    """The host's processors, or a plugin's devices."""
 
-    platform = platform_version = "cpu"
-    runtime_type = "wengert"
-    devices = staticmethod(_devices.devices)
-    local_devices = staticmethod(_devices.local_devices)
-    device_count = staticmethod(_devices.device_count)
-    local_device_count = staticmethod(_devices.local_device_count)
-    process_index = staticmethod(_devices.process_index)
+    def __init__(self, name: str, client: Any) -> None:
+        self.platform = "cpu" if client is None else client.platform
+        self.platform_version = "cpu" if client is None else client.platform_version
+        self.runtime_type = "wengert"
+        for query in _QUERIES:
+            setattr(self, query, functools.partial(getattr(_devices, query), backend=name))
 
 
-_CPU = _Backend()
+_QUERIES = "devices local_devices device_count local_device_count process_index".split()
+_in_use: dict[str, _Backend] = {"cpu": _Backend("cpu", None)}
 
 
 def get_backend(platform: str | None = None) -> _Backend:
-    """The back end of a platform, by default the CPU's."""
-    _devices.check_backend(platform)
-    return _CPU
+    """The back end of a platform, by default the one that computations run on."""
+    client = _devices.plugin_client(platform)
+    name = "cpu" if client is None else client.name
+    if name not in _in_use:
+        _in_use[name] = _Backend(name, client)
+    return _in_use[name]
 
 
 def backends() -> dict[str, _Backend]:
-    """The back end of each platform that is present."""
-    return {"cpu": _CPU}
+    """The CPU's back end, the default one, and those that `get_backend` has given."""
+    get_backend()
+    return dict(_in_use)

@@ -18,6 +18,7 @@ from wengert import lax
 from wengert._impl.runtime.pjrt import c_api
 from wengert._impl.runtime.pjrt.client import Buffer, LoadedProgram
 from wengert.errors import JaxRuntimeError
+from wengert.extend.backend import backends, get_backend
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -223,3 +224,9 @@ assert last.device is devices[-1] and last.tolist() == (x + 1).tolist()
 
 def test_jax_platforms_and_pmap(device):
     run_script(MAPS, JAX_PLATFORMS=device.client.name, JAX_NUM_CPU_DEVICES="3")
+
+
+def test_a_plugin_has_a_back_end_of_its_own(device):
+    backend = get_backend(device.platform)
+    assert backend.platform == device.platform and device in backend.local_devices()
+    assert backend in backends().values() and device not in get_backend("cpu").devices()

@@ -69,7 +69,7 @@ for _flag in (config.platforms, config.platform_name, config.default_device):
     _flag.watch(_expect_plugin)
 
 
-def _plugin_client(backend: Any) -> Any:
+def plugin_client(backend: Any) -> Any:
     """The PJRT client of a back end, or of the default one. None stands for our CPU back end."""
     name = backend or config.platform_name.value or (config.platforms.value or "cpu").split(",")[0]
     if name == "cpu":
@@ -80,12 +80,12 @@ def _plugin_client(backend: Any) -> Any:
 
 def check_backend(backend: Any) -> None:
     if backend is not None:
-        _plugin_client(backend)
+        plugin_client(backend)
 
 
 def default_backend() -> str:
     """The platform that computations run on: the first of `jax_platforms`, or else the CPU."""
-    return getattr(_plugin_client(None), "platform", "cpu")
+    return getattr(plugin_client(None), "platform", "cpu")
 
 
 def process_index(backend: str | None = None) -> int:
@@ -107,7 +107,7 @@ def process_indices(backend: str | None = None) -> list[int]:
 
 def local_device_count(backend: str | None = None) -> int:
     """How many devices this process has: `jax_num_cpu_devices`, or what XLA_FLAGS forces, or 1."""
-    if client := _plugin_client(backend):
+    if client := plugin_client(backend):
         return len(client.devices)
     if job is not None:
         return job.device_count
@@ -123,12 +123,12 @@ def local_device_count(backend: str | None = None) -> int:
 
 def device_count(backend: str | None = None) -> int:
     """How many devices all processes have together."""
-    return local_device_count(backend) * (1 if _plugin_client(backend) else process_count())
+    return local_device_count(backend) * (1 if plugin_client(backend) else process_count())
 
 
 def devices(backend: str | None = None) -> list[Device]:
     """The devices of all processes, in order of process."""
-    if client := _plugin_client(backend):
+    if client := plugin_client(backend):
         return list(client.devices)
     each = local_device_count(backend)
     return [_device(i, *divmod(i, each)) for i in range(device_count(backend))]
@@ -142,7 +142,7 @@ def local_devices(
     index = next(x for x in (process_index, host_id, own) if x is not None)
     if not 0 <= index < process_count():
         raise ValueError(f"Unknown process_index {index}: there are {process_count()} processes.")
-    if index == own and _plugin_client(backend):
+    if index == own and plugin_client(backend):
         return devices(backend)
     return [device for device in devices(backend) if device.process_index == index]
 

@@ -16,4 +16,4 @@ def backend_compile_and_load(backend: Any, *args: Any) -> executable.Executable:
     return _build(*args)
 
 
-executable.build = lambda *args: backend_compile_and_load(get_backend(), *args)
+executable.build = lambda *args: backend_compile_and_load(get_backend("cpu"), *args)

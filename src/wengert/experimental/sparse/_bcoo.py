@@ -146,6 +146,8 @@ def check_index_dtype(dtype: Any, sizes: Shape) -> None:
 
 
 def over_batches(function: Callable[..., Any], batch: Shape, *args: Any) -> Any:
+    """An axis that all of `args` share between the batches stays shared."""
+    batch = jnp.broadcast_shapes(*(x.shape[: len(batch)] for x in args))
     for _ in batch:
         function = vmap(function)
     return function(*(jnp.broadcast_to(x, batch + x.shape[len(batch) :]) for x in args))
@@ -162,6 +164,8 @@ def _compacted(data: Any, indices: Any, kept: Any, sizes: Shape, nse: int) -> tu
     slots = jnp.where(kept, jnp.cumsum(kept) - 1, nse)
     padding = jnp.tile(jnp.array([sizes], indices.dtype), (nse, 1))
     zeros = jnp.zeros((nse, *data.shape[1:]), data.dtype)
+    if not nse:
+        return zeros, padding
     return zeros.at[slots].set(data, mode="drop"), padding.at[slots].set(indices, mode="drop")
 
 
