@@ -8,9 +8,10 @@ import pytest
 
 import wengert
 import wengert.numpy as jnp
-from wengert.compat._src import api_util, dtypes, traceback_util, tree_util
+from wengert.compat._src import api_util, dtypes, public_test_util, traceback_util, tree_util
 from wengert.experimental import hijax
 from wengert.experimental.layout import Format, Layout
+from wengert.extend.core import primitives
 from wengert.interpreters import xla
 from wengert.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -162,3 +163,30 @@ def test_what_exists_only_to_be_imported_says_so():
     with pytest.raises(NotImplementedError, match="jax.export"):
         wengert.export.export(wengert.jit(jnp.sin))
     assert isinstance(sparse.BCOO.fromdense(jnp.eye(2)), sparse.JAXSparse)
+
+
+def test_a_call_can_be_bound_with_a_jaxpr_of_make_jaxpr():
+    table = np.arange(3, dtype=np.float32)
+    closed = wengert.make_jaxpr(lambda x: x * table)(table)
+    call = lambda x: primitives.jit_p.bind(x, jaxpr=closed, name="scaled")[0]
+    branch = lambda x: primitives.cond_p.bind(0, x, branches=(closed, closed))[0]
+    for function in [call, wengert.jit(call), branch]:
+        np.testing.assert_array_equal(function(table), [0, 1, 4])
+        np.testing.assert_array_equal(wengert.jacrev(function)(table), np.diag(table))
+
+
+def test_axes_are_matched_to_nodes_that_take_numbers_for_metadata():
+    class Node:
+        def __init__(self, value):
+            self.value = value
+
+    flatten = lambda node: ([], node.value) if type(node.value) is int else ([node.value], None)
+    wengert.tree_util.register_pytree_node(Node, flatten, lambda n, xs: Node(xs[0] if xs else n))
+    got = wengert.vmap(lambda node, y: node.value + y, (0, None))(Node(np.arange(2.0)), 1)
+    np.testing.assert_array_equal(got, [1, 2])
+
+
+def test_trees_are_compared_tightly_by_default():
+    public_test_util.check_close({"a": 1.0}, {"a": 1.0001}, rtol=1e-3)
+    with pytest.raises(AssertionError):
+        public_test_util.check_close({"a": 1.0}, {"a": 1.0001})

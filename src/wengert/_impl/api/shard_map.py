@@ -12,7 +12,7 @@ from wengert._impl.api.jit import jit
 from wengert._impl.api.mapping import grid_of, on_one_device
 from wengert._impl.base.lists import merge, where, where_not
 from wengert._impl.base.source import api_boundary, at_user_line, function_name, wraps
-from wengert._impl.base.tree import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves
+from wengert._impl.base.tree import PyTreeDef, broadcast_prefix, skeleton, tree_flatten, tree_leaves
 from wengert._impl.control.bodies import leaf_paths, trace_body
 from wengert._impl.control.spmd.primitive import Grid, Names, spmd
 from wengert._impl.control.spmd.scope import changed_scope, current_scope
@@ -34,7 +34,7 @@ def _is_spec(x: Any) -> bool:
 
 def _specs_by_leaf(option: str, specs: Any, tree: PyTreeDef) -> list[Any]:
     try:
-        return broadcast_prefix(specs, tree.unflatten([0] * tree.num_leaves), _is_spec)
+        return broadcast_prefix(specs, skeleton(tree), _is_spec)
     except ValueError as error:
         raise ValueError(
             at_user_line(

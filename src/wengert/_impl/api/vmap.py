@@ -17,7 +17,7 @@ from wengert._impl.api.vmappable import (
     vmappables,
 )
 from wengert._impl.base.source import api_boundary, at_user_line, function_name, wraps
-from wengert._impl.base.tree import PyTreeDef, broadcast_prefix, tree_flatten, tree_leaves
+from wengert._impl.base.tree import PyTreeDef, broadcast_prefix, skeleton, tree_flatten, tree_leaves
 from wengert._impl.control.bodies import argument_names, leaf_paths
 from wengert._impl.core import hooks
 from wengert._impl.core.array import abstractify, aval_of, is_array_like
@@ -31,7 +31,7 @@ def axes_by_leaf(name: str, tree: PyTreeDef, axes: Any) -> list[Any]:
     if axes is None or type(axes) is int:
         return [axes] * tree.num_leaves
     try:
-        return broadcast_prefix(axes, tree.unflatten([0] * tree.num_leaves), lambda x: x is None)
+        return broadcast_prefix(axes, skeleton(tree), lambda x: x is None)
     except ValueError as error:
         raise ValueError(
             at_user_line(

@@ -109,6 +109,11 @@ def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
     return tree_flatten(tree, is_leaf)[1]
 
 
+def skeleton(treedef: PyTreeDef) -> Any:
+    """A tree of this structure. Its leaves are plain objects, which users' nodes know to expect."""
+    return treedef.unflatten([object()] * treedef.num_leaves)
+
+
 def _subtrees(treedef: PyTreeDef, prefix: Any, tree: Any, is_leaf: IsLeaf) -> list[Any]:
     """`treedef.flatten_up_to(tree)` for the structure of `prefix`; an error names the path."""
     try:

@@ -15,6 +15,7 @@ from wengert._impl.base.source import at_user_line, function_name
 from wengert._impl.base.tree import (
     PyTreeDef,
     keystr,
+    skeleton,
     tree_flatten,
     tree_flatten_with_path,
     treedef_tuple,
@@ -32,10 +33,10 @@ from wengert._impl.core.array import as_array, is_array_like
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.eager import may_compile, single_equation
 from wengert._impl.core.effects import NO_EFFECTS, Effects
-from wengert._impl.core.jaxpr import Equation, Jaxpr, Var, jaxprs_in
+from wengert._impl.core.jaxpr import ClosedJaxpr, Equation, Jaxpr, Var, eval_jaxpr, jaxprs_in
 from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.core.staging import stage_closed, stage_open
-from wengert._impl.core.trace import state
+from wengert._impl.core.trace import Tracer, state
 from wengert._impl.core.typecheck import check_same_types
 from wengert._impl.ops.elementwise import convert_element_type_p
 
@@ -141,7 +142,7 @@ def _leaf_names(function: Any, args_tree: PyTreeDef) -> list[str]:
 
 
 def _key_paths(tree: PyTreeDef) -> list[Any]:
-    return [path for path, _ in tree_flatten_with_path(tree.unflatten(range(tree.num_leaves)))[0]]
+    return [path for path, _ in tree_flatten_with_path(skeleton(tree))[0]]
 
 
 def share_consts(bodies: Sequence[Body]) -> tuple[list[Jaxpr], list[Any]]:
@@ -188,13 +189,25 @@ def fixed_point(flags: Sequence[bool], step: Callable[[list[bool]], Sequence[boo
 
 def higher_order(name: str, shape_rule: Callable[..., Any], **rules: Any) -> Primitive:
     """A primitive whose parameters hold jaxprs, and whose effects are theirs."""
-    return builtin(
-        name,
-        shape_rule,
-        multiple_results=True,
-        effects_rule=_inner_effects,
-        **rules,
+    primitive = builtin(
+        name, shape_rule, multiple_results=True, effects_rule=_inner_effects, **rules
     )
+    bind = primitive.bind
+    vars(primitive)["bind"] = lambda *args, **params: bind(
+        *args, **{key: _without_constants(value) for key, value in params.items()}
+    )
+    return primitive
+
+
+def _without_constants(value: Any) -> Any:
+    """Libraries bind these primitives with what `make_jaxpr` gives."""
+    if type(value) is tuple and ClosedJaxpr in map(type, value):
+        return tuple(map(_without_constants, value))
+    if type(value) is not ClosedJaxpr:
+        return value
+    if any(isinstance(x, Tracer) for x in value.consts):
+        raise TypeError(at_user_line("A primitive's jaxpr can't have tracers as its constants."))
+    return stage_closed(functools.partial(eval_jaxpr, value.jaxpr, value.consts), value.in_avals)
 
 
 def check_call_operands(*avals: ShapedArray, **params: Any) -> None:

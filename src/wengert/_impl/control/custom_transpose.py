@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wengert._impl.base.source import api_boundary, at_user_line, copy_metadata, function_name
-from wengert._impl.base.tree import PyTreeDef, tree_flatten, tree_leaves, treedef_tuple
+from wengert._impl.base.tree import PyTreeDef, skeleton, tree_flatten, tree_leaves, treedef_tuple
 from wengert._impl.control.bodies import cast_like, flatten_arrays, leaf_paths, trace_body
 from wengert._impl.control.custom_call import Rule
 from wengert._impl.control.linear_call import linear_call_p, with_closure
@@ -22,7 +22,7 @@ def spread_prefix(cotangent: Any, tree: PyTreeDef) -> list[Any] | None:
     if given == tree:
         return leaves
     try:
-        subtrees = given.flatten_up_to(tree.unflatten([0] * tree.num_leaves))
+        subtrees = given.flatten_up_to(skeleton(tree))
     except ValueError:
         return None
     return [leaf for leaf, subtree in zip(leaves, subtrees) for _ in tree_leaves(subtree)]
