@@ -16,6 +16,7 @@ from wengert._impl.compiler.fusion.copies import (
     remove_dead_steps,
     write_results_early,
 )
+from wengert._impl.compiler.fusion.in_place import reads_first, updated_operand
 from wengert._impl.compiler.fusion.lazy import Lazy
 from wengert._impl.compiler.fusion.storing import BlockBuilder, constant_array
 from wengert._impl.compiler.llvm.elementwise import register_type
@@ -105,7 +106,7 @@ class _Lowering(BlockBuilder):
         def read(atom: Any) -> Lazy:
             return env[atom] if type(atom) is Var else constant_array(atom.array)
 
-        for eqn in jaxpr.eqns:
+        for eqn in reads_first(jaxpr):
             self.source = eqn.source_info
             operands = list(map(read, eqn.invars))
             if eqn.primitive.multiple_results:
@@ -313,8 +314,8 @@ class _Lowering(BlockBuilder):
         results, updated = [], {}
         for i, var in enumerate(eqn.outvars):
             # A result that some branch makes by updating an operand starts out as that operand.
-            source = next((j for x in branches if (j := _updated_input(x, i)) is not None), None)
-            if source is None or source in updated or is_small(var.aval.size):
+            operand = None if is_small(var.aval.size) else updated_operand(eqn, i)
+            if operand is None or (source := operand - 1) in updated:
                 results.append(self._result_buffer(var.aval))
             else:
                 values[source] = updated[source] = self.updatable(values[source])
@@ -340,21 +341,6 @@ _SEVERAL_RESULTS: dict[str, Callable[..., list[Lazy]]] = {
 
 def _arrays(buffers: Sequence[Buffer], variables: Sequence[Var]) -> list[Lazy]:
     return [lazy.stored(buffer, var.aval.shape) for buffer, var in zip(buffers, variables)]
-
-
-def _updated_input(jaxpr: Jaxpr, output: int) -> int | None:
-    """The input that an output is, or is made from by updates alone."""
-    var = jaxpr.outvars[output]
-    for eqn in reversed(jaxpr.eqns):
-        if var in eqn.outvars:
-            name, position = eqn.primitive.name, eqn.outvars.index(var)
-            if name in ("scatter", "dynamic_update_slice"):
-                var = eqn.invars[0]
-            elif name == "while" or name == "scan" and position < eqn.params["num_carry"]:
-                var = eqn.invars[eqn.params["num_consts"] + position]
-            else:
-                return None
-    return jaxpr.invars.index(var) if var in jaxpr.invars else None
 
 
 def lower_block(

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.base.lists import merge, split_list, where, where_not
+from wengert._impl.base.source import Source
 from wengert._impl.compiler.primitives import parallel_map_p, register_limit
 from wengert._impl.compiler.simplify.hoisting import hoist
+from wengert._impl.compiler.simplify.patches import Recipe, from_zeros, operands_of, with_operands
 from wengert._impl.control.cond import cond_p
 from wengert._impl.control.each import can_mask, has_loop, run_in_turn, run_masked
 from wengert._impl.control.failure import lower_check
@@ -20,14 +23,16 @@ from wengert._impl.control.spmd.tasks import is_light
 from wengert._impl.control.while_loop import while_p
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray, shaped, unmapped_aval
-from wengert._impl.core.effects import has_side_effect
-from wengert._impl.core.jaxpr import Jaxpr, Var
-from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.effects import NO_EFFECTS, has_side_effect
+from wengert._impl.core.jaxpr import Equation, Jaxpr, Literal, Var
 from wengert._impl.core.sizes import assume_positive, is_static, typical
+from wengert._impl.core.trace import state
 from wengert._impl.ops import shape
-from wengert._impl.ops.index import axis_iota, take_at
+from wengert._impl.ops.broadcasting import broadcast_in_dim_p
+from wengert._impl.ops.index import axis_iota, take_at, zero_of
 
 _HEAVY_ELEMENT = 4096  # elements in one value, from which a loop is worth running on its own
+_NOWHERE = Source(None, 0, ())
 
 
 def _part_avals(avals: Sequence[ShapedArray]) -> list[ShapedArray]:
@@ -62,9 +67,33 @@ def _loop_body(
     consts: Sequence[Any],
     avals: Sequence[ShapedArray],
 ) -> tuple[Jaxpr, list[Any]]:
-    body, operands = _simplify_body(outer, function, consts, avals)
-    hoisted = hoist(body, len(operands))
-    return hoisted.body, hoisted.before(*operands)
+    return _hoisted(*_simplify_body(outer, function, consts, avals))
+
+
+def _hoisted(body: Jaxpr, consts: Sequence[Any]) -> tuple[Jaxpr, list[Any]]:
+    hoisted = hoist(body, len(consts))
+    return hoisted.body, hoisted.before(*consts)
+
+
+def _unchanged(body: Jaxpr, num_consts: int, num_carry: int) -> list[bool]:
+    """Which parts of the carry a loop's body only passes on."""
+    return [x is y for x, y in zip(body.invars[num_consts:], body.outvars[:num_carry])]
+
+
+def _as_constants(
+    body: Jaxpr, consts: Sequence[Any], carry: Sequence[Any], chosen: Sequence[bool]
+) -> tuple[Jaxpr, list[Any]]:
+    """Part of a loop, and its constants, which the chosen parts of the carry have joined."""
+    fixed, carried, rest = split_list(body.invars, [len(consts), len(carry)])
+    invars = [*fixed, *where(carried, chosen), *where_not(carried, chosen), *rest]
+    return body.replace(invars=invars), [*consts, *where(carry, chosen)]
+
+
+def _final_carry(
+    trace: Any, body: Jaxpr, unchanged: Sequence[bool], initial: Sequence[Any], changed: Any
+) -> list[Any]:
+    kept = list(map(trace.with_type, initial, body.out_avals))
+    return merge(unchanged, where(kept, unchanged), changed)
 
 
 def _scan(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
@@ -90,8 +119,13 @@ def _scan(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
         return jaxpr(*operands[:fixed], *(slices[id(x)] for x in xs))
 
     varying = jaxpr.in_avals[len(consts) : fixed] + [aval for _, aval in rows.values()]
-    body, consts = _loop_body(trace, step, consts, varying)
-    carry = trace.split_all(carry)
+    whole, consts = _simplify_body(trace, step, consts, varying)
+    initial = trace.split_all(carry)
+    unchanged = _unchanged(whole, len(consts), len(initial))
+    carry_out, ys = split_list(whole.outvars, [len(initial)])
+    body = whole.replace(outvars=where_not(carry_out, unchanged) + ys)
+    body, consts = _hoisted(*_as_constants(body, consts, initial, unchanged))
+    carry = where_not(initial, unchanged)
     carry_out, ys = split_list(body.outvars, [len(carry)])
     distinct = list(dict.fromkeys(ys))
     params |= {
@@ -101,15 +135,13 @@ def _scan(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
     }
     operands = [*consts, *carry, *trace.split_all([x for x, _ in rows.values()])]
     final, stacks = split_list(trace.stage(scan_p, operands, **params), [len(carry)])
+    final = _final_carry(trace, whole, unchanged, initial, final)
     stacked = dict(zip(distinct, stacks))
     return trace.join_all(final + [stacked[y] for y in ys], avals)
 
 
-def _loop_bodies(
-    trace: Any, jaxprs: Sequence[Jaxpr], consts: Sequence[Any]
-) -> tuple[list[Jaxpr], list[Any]]:
-    """Simplify the parts of one loop, and make all take the same constants."""
-    parts = [_loop_body(trace, x, consts, x.in_avals[len(consts) :]) for x in jaxprs]
+def _share_constants(parts: Sequence[tuple[Jaxpr, list[Any]]]) -> tuple[list[Jaxpr], list[Any]]:
+    """Make all the parts of one loop take the same constants."""
     shared, bodies, start = [x for _, own in parts for x in own], [], 0
     for body, own in parts:
         leading = [Var(x.aval) for x in shared]
@@ -119,30 +151,92 @@ def _loop_bodies(
     return bodies, shared
 
 
-def _loop(primitive: Primitive) -> Callable[..., list[Any]]:
-    """The rule for `while` or `retrace`: `num_consts`, and jaxprs that begin with those."""
+def _while(
+    trace: Any, args: Sequence[Any], *, num_consts: int, cond_jaxpr: Jaxpr, body_jaxpr: Jaxpr
+) -> list[Any]:
+    given, avals = args[:num_consts], body_jaxpr.in_avals[num_consts:]
+    test, consts = _simplify_body(trace, cond_jaxpr, given, avals)
+    whole, initial = _simplify_body(trace, body_jaxpr, given, avals)[0], args[num_consts:]
+    initial = trace.split_all(initial)
+    unchanged = _unchanged(whole, len(consts), len(initial))
+    step = whole.replace(outvars=where_not(whole.outvars, unchanged))
+    (test, step), consts = _share_constants(
+        [_hoisted(*_as_constants(x, consts, initial, unchanged)) for x in (test, step)]
+    )
+    operands = [*consts, *where_not(initial, unchanged)]
+    final = trace.stage(while_p, operands, cond_jaxpr=test, body_jaxpr=step, num_consts=len(consts))
+    final = _final_carry(trace, whole, unchanged, initial, final)
+    return trace.join_all(final, body_jaxpr.out_avals)
 
-    def rule(trace: Any, args: Sequence[Any], *, num_consts: int, **jaxprs: Jaxpr) -> list[Any]:
-        avals, _ = primitive.abstract_eval(num_consts=num_consts, **jaxprs)
-        bodies, consts = _loop_bodies(trace, list(jaxprs.values()), args[:num_consts])
-        operands = [*consts, *trace.split_all(args[num_consts:])]
-        results = trace.stage(
-            primitive, operands, **dict(zip(jaxprs, bodies)), num_consts=len(consts)
-        )
-        return trace.join_all(results, avals)
 
-    return rule
+def _retrace(trace: Any, args: Sequence[Any], *, num_consts: int, **jaxprs: Jaxpr) -> list[Any]:
+    avals, _ = retrace_p.abstract_eval(num_consts=num_consts, **jaxprs)
+    bodies, consts = _share_constants(
+        [_loop_body(trace, x, args[:num_consts], x.in_avals[num_consts:]) for x in jaxprs.values()]
+    )
+    operands = [*consts, *trace.split_all(args[num_consts:])]
+    results = trace.stage(retrace_p, operands, **dict(zip(jaxprs, bodies)), num_consts=len(consts))
+    return trace.join_all(results, avals)
+
+
+def _with_zeros(branch: Jaxpr, count: int, before: Sequence[Any], after: Sequence[Any]) -> Jaxpr:
+    """`branch`, with zeros of these types around the outputs that follow the first `count`."""
+    eqns = list(branch.eqns)
+    zeros: list[Any] = []
+    for aval in (*before, *after):
+        zeros.append(zero := Literal(zero_of(aval)))
+        if aval.shape:
+            zeros[-1], params = Var(aval), {"shape": aval.shape, "broadcast_dimensions": ()}
+            eqns.append(
+                Equation(broadcast_in_dim_p, [zero], zeros[-1:], params, NO_EFFECTS, _NOWHERE)
+            )
+    own, extra = split_list(branch.outvars, [count])
+    return branch.replace(
+        eqns=eqns, outvars=[*own, *zeros[: len(before)], *extra, *zeros[len(before) :]]
+    )
 
 
 def _cond(trace: Any, args: Sequence[Any], *, branches: Sequence[Jaxpr]) -> list[Any]:
-    index, *operands = args
+    index, *given = args
     if type(index) is ConcreteArray:
-        return branches[int(index)](*operands)
-    parts = [_simplify_body(trace, branch, operands, []) for branch in branches]
-    results = trace.stage(
-        cond_p, [index, *parts[0][1]], branches=tuple(jaxpr for jaxpr, _ in parts)
-    )
+        return branches[int(index)](*given)
+    # An array under two names would have to be copied before it is updated under one.
+    names = [id(getattr(x, "atom", x)) for x in given]
+    distinct = dict(zip(names, given))
+    recipes: list[list[Recipe | None]] = []
+
+    def run(branch: Jaxpr, *operands: Any) -> list[Any]:
+        """A result that is mostly zero is also given as its patches. One of the two is pruned."""
+        inner: Any = state.trace
+        named = dict(zip(distinct, operands))
+        results = inner.split_all(branch(*(named[name] for name in names)))
+        recipes.append([from_zeros(inner, x) for x in results])
+        return results + [x for recipe in recipes[-1] for x in operands_of(recipe or [])]
+
+    parts = [_simplify_body(trace, partial(run, x), [*distinct.values()], []) for x in branches]
+    bodies, operands, count = [body for body, _ in parts], parts[0][1], len(recipes[0])
+    extra = [body.out_avals[count:] for body in bodies]
+    if any(extra):
+        bodies = [
+            _with_zeros(body, count, sum(extra[:i], []), sum(extra[i + 1 :], []))
+            for i, body in enumerate(bodies)
+        ]
+    staged = trace.stage(cond_p, [index, *operands], branches=tuple(bodies))
+    results, rest = staged[:count], iter(staged[count:])
+    recipes = [[x and with_operands(x, rest) for x in found] for found in recipes]
+    for i, (result, found) in enumerate(zip(results, zip(*recipes))):
+        sources = {_passed_input(body, i) for body in bodies}
+        if len(sources) == 1 and (source := sources.pop()) is not None:
+            results[i] = trace.with_type(operands[source], result.aval)
+        elif None not in found:  # the patches of a branch that is not taken are zeros
+            terms = [recipe for recipe in found if recipe]
+            trace.recipes[result.atom] = terms[0] if len(terms) == 1 else terms
     return trace.join_all(results, branches[0].out_avals)
+
+
+def _passed_input(jaxpr: Jaxpr, output: int) -> int | None:
+    atom = jaxpr.outvars[output]
+    return jaxpr.invars.index(atom) if atom in jaxpr.invars else None
 
 
 def _largest_value(jaxpr: Jaxpr) -> int:
@@ -213,8 +307,8 @@ def _in_parallel(trace: Any, args: Sequence[Any], lanes: int, **params: Any) -> 
 
 CONTROL_FLOW: dict[str | None, Callable[..., list[Any]]] = {
     "scan": _scan,
-    "while": _loop(while_p),
-    "retrace": _loop(retrace_p),
+    "while": _while,
+    "retrace": _retrace,
     "cond": _cond,
     "each": _each,
     "tasks": _tasks,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,14 +16,13 @@ from wengert._impl.compiler.primitives import (
     identity_element,
     is_small,
 )
+from wengert._impl.compiler.simplify.patches import patched_choice, patched_sum
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import Primitive
-from wengert._impl.core.sizes import minimum, typical
+from wengert._impl.core.sizes import minimum
 from wengert._impl.ops import elementwise, shape
 from wengert._impl.ops.convert import convert
-from wengert._impl.ops.dynamic_slice import dynamic_slice_p, dynamic_update_slice_p
-from wengert._impl.ops.index import gather_p, scatter_p
 
 Rewrite = Callable[[Any, Primitive, Sequence[Any], dict[str, Any], ShapedArray], Any]
 _REWRITES: dict[str, list[Rewrite]] = {}
@@ -197,26 +195,15 @@ def choose_the_update(
     which, *cases = args
     if which.aval.kind != "b" or is_small(result.size):
         return None
-    for side, name in itertools.product((0, 1), ("dynamic_update_slice", "scatter")):
-        if (found := trace.definition(cases[side], name)) is None:
-            continue
-        (old, update, *positions), options = found
-        is_same = getattr(old, "atom", old) is getattr(cases[1 - side], "atom", None)
-        if not is_same or old.shape != result.shape or options.get("op", "set") != "set":
-            continue
-        if 4 * typical(update.size) > typical(old.size):
-            continue
-        if name == "scatter":
-            read = lambda x, at=positions, axes=options["axes"]: gather_p.bind(x, *at, axes=axes)
-        else:
-            read = lambda x, at=positions, axes=update.shape: dynamic_slice_p.bind(
-                x, *at, slice_sizes=axes
-            )
-        choices = (update, read(old)) if side == 0 else (read(old), update)
-        chosen = primitive.bind(read(_stretch(which, result)), *choices)
-        write = scatter_p if name == "scatter" else dynamic_update_slice_p
-        return write.bind(old, chosen, *positions, **options)
-    return None
+    is_whole = all(case.shape == result.shape for case in cases)
+    return patched_choice(trace, which, cases) if is_whole else None
+
+
+@_rewrites("add")
+def add_to_the_update(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    return patched_sum(trace, *args) if args[0].shape == args[1].shape else None
 
 
 @_rewrites(

@@ -11,6 +11,7 @@ from wengert._impl.base import dtypes
 from wengert._impl.compiler.complex_numbers import Pair, split_rule
 from wengert._impl.compiler.primitives import NATIVE, is_small, native_call_p
 from wengert._impl.compiler.simplify.control_flow import CONTROL_FLOW
+from wengert._impl.compiler.simplify.patches import Recipe
 from wengert._impl.compiler.simplify.rewrites import rewrite
 from wengert._impl.compiler.simplify.sorting import select_natively, sort_natively, suits_a_heap
 from wengert._impl.core.array import ConcreteArray, as_array
@@ -52,6 +53,7 @@ class SimplifyTrace(StagingTrace):
         super().__init__("compilation")
         self._definitions: dict[Var, tuple[Equation, Sequence[Any]]] = {}
         self._computed: dict[Any, Any] = {}
+        self.recipes: dict[Any, Recipe] = {}  # for sums and branches' results that are mostly zero
 
     def definition(self, x: Any, name: str) -> tuple[Sequence[Any], dict[str, Any]] | None:
         """The operands and parameters that gave `x`, if it came from the primitive `name`."""
@@ -108,9 +110,9 @@ class SimplifyTrace(StagingTrace):
                 value = super().process_primitive(primitive, args, params)
                 self._definitions[value.atom] = self.eqns[-1], args
             known = self._computed[key] = value, args  # the operands keep their ids in use
-        return self._with_type(known[0], result)
+        return self.with_type(known[0], result)
 
-    def _with_type(self, x: Any, aval: ShapedArray) -> Any:
+    def with_type(self, x: Any, aval: ShapedArray) -> Any:
         """Rewrites ignore weak types, but a decomposition that promotes must still see them."""
         if x.aval is aval:
             return x
