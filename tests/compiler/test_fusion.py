@@ -183,3 +183,12 @@ def test_an_update_that_may_be_discarded_stays_in_place(position):
 
     executable = compiled(fill, (5000,))
     assert executable.arena_bytes < 5000 and not copies_in_loops(executable)
+
+
+@pytest.mark.parametrize("shape", [(200,), (5000,), (64, 48), (64, 100), (64, 1000)], ids=str)
+def test_a_sum_has_the_same_bits_whatever_it_is_fused_with(shape):
+    sums = lambda x: ((x * x).sum(-1), x.sum(-1))
+    costly = lambda x: jnp.tanh(jnp.exp(x)) * jnp.sin(x)
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    terms, fused = wengert.jit(lambda x: (terms := costly(x), sums(terms)))(x)
+    np.testing.assert_array_equal(fused, wengert.jit(sums)(terms))

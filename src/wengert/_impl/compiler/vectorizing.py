@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from wengert._impl.compiler.llvm.elementwise import COSTS
 from wengert._impl.compiler.loop_ir.expressions import ATOMS, Expr, Index
 from wengert._impl.compiler.loop_ir.program import Kernel
@@ -186,6 +188,19 @@ def plan_loops(kernel: Kernel, tile_rows: int, is_hot: bool) -> Nest:
     lanes = _lanes(spans[nest.vector.position], native, innermost + 1, has_totals and is_hot)
     loops[chosen] = loops[chosen]._replace(lanes=lanes)
     return Nest(loops, chosen if lanes > 1 else None)
+
+
+def running_totals(nest: Nest, dtype: np.dtype) -> int:
+    """How many vectors a sum of floats adds to in turn.
+
+    They have as many lanes in all as the lightest kernel takes at once, so the order of a row's sum
+    doesn't depend on what it is fused with. Optimisers stall if equal sums compare unequal.
+    """
+    inner = nest.loops[nest.outer_count :]
+    if nest.width > 1 or inner != [nest.vector]:
+        return 1
+    native = host_target().vector_bytes // dtype.itemsize
+    return max(_lanes(typical(inner[0].extent), native, 0, True) // nest.lanes, 1)
 
 
 def _lanes(span: int, native: int, work: float, has_totals: bool) -> int:

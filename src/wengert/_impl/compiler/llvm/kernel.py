@@ -22,7 +22,7 @@ from wengert._impl.compiler.llvm.values import Value
 from wengert._impl.compiler.loop_ir.expressions import Expr, Index
 from wengert._impl.compiler.loop_ir.program import Buffer, Kernel, Statement
 from wengert._impl.compiler.primitives import identity_element
-from wengert._impl.compiler.vectorizing import Loop, plan_loops
+from wengert._impl.compiler.vectorizing import Loop, plan_loops, running_totals
 from wengert._impl.core.sizes import at_most, is_static
 
 Pointers = Callable[[Buffer], Value]
@@ -87,7 +87,7 @@ class KernelEmitter:
         self._operations = Operations()
         self._values: dict[Expr, Value] = {}
         self._counters: dict[int, Value] = {}
-        self._totals: dict[int, Variable] = {}
+        self._totals: dict[int, list[Variable]] = {}
         self._mask: Value | None = None
 
     # Loops
@@ -100,26 +100,16 @@ class KernelEmitter:
             if depth == self._nest.outer_count:
                 for i, statement in enumerate(statements):
                     if statement.mode in ("reduce", "accumulate"):
-                        assert statement.operation is not None
-                        dtype = _total_dtype(statement)
-                        start = identity_element(statement.operation, dtype)
-                        start = (
-                            -0.0
-                            if statement.mode == "accumulate" and start == 0 and dtype.kind == "f"
-                            else start
-                        )
-                        self._totals[i] = function.variable(
-                            function.constant(start, register_type(dtype).vector(self._lanes))
-                        )
+                        self._totals[i] = self._new_totals(statement)
             if depth < len(self._loops):
                 self._run_loop(self._loops[depth], depth + 1)
             else:
                 for i, statement in enumerate(statements):
-                    self._execute(statement, self._totals.get(i))
+                    self._execute(statement, self._totals.get(i, []))
         if depth == self._nest.outer_count:
             for i, statement in enumerate(statements):
                 if statement.mode == "reduce":
-                    self._finish(statement, self._totals[i].value)
+                    self._finish(statement, [total.value for total in self._totals[i]])
 
     def _run_loop(self, loop: Loop, depth: int) -> None:
         function, lanes = self._function, loop.lanes
@@ -178,7 +168,19 @@ class KernelEmitter:
 
     # Statements
 
-    def _execute(self, statement: Statement, total: Variable | None) -> None:
+    def _new_totals(self, statement: Statement) -> list[Variable]:
+        assert statement.operation is not None
+        dtype, count = _total_dtype(statement), 1
+        start = identity_element(statement.operation, dtype)
+        if statement.operation == "add" and dtype.kind == "f":
+            if statement.mode == "accumulate":
+                start = -0.0
+            else:
+                count = running_totals(self._nest, dtype)
+        vector = self._function.constant(start, register_type(dtype).vector(self._lanes))
+        return [self._function.variable(vector) for _ in range(count)]
+
+    def _execute(self, statement: Statement, totals: Sequence[Variable]) -> None:
         function, dtype, value = (
             self._function,
             statement.buffer.dtype,
@@ -186,7 +188,7 @@ class KernelEmitter:
         )
         operation: Any = statement.operation
         if statement.mode == "reduce":
-            assert total is not None
+            total = totals[0]
             if operation == "add" and statement.value.op == "mul" and dtype.kind == "f":
                 factors = function.unify(
                     *(self._values[x] for x in statement.value.args), total.value
@@ -196,10 +198,10 @@ class KernelEmitter:
                 combined = combine(operation, total.value, value, dtype)
             if self._mask is not None and self._folds:
                 combined = function.select(self._mask, combined, total.value)
-            total.value = combined
+            for total, rotated in zip(totals, [*(x.value for x in totals[1:]), combined]):
+                total.value = rotated
         elif statement.mode == "accumulate":
-            assert total is not None
-            wide = _total_dtype(statement)
+            total, wide = totals[0], _total_dtype(statement)
             total.value = combine(operation, total.value, value.to(register_type(wide)), wide)
             self._write(
                 statement.buffer, statement.index, total.value.to(register_type(dtype)), self._mask
@@ -218,7 +220,10 @@ class KernelEmitter:
             value = combine(statement.operation, old, value, statement.buffer.dtype)
         self._write(statement.buffer, statement.index, value, mask)
 
-    def _finish(self, statement: Statement, total: Value) -> None:
+    def _finish(self, statement: Statement, totals: Sequence[Value]) -> None:
+        while half := len(totals) // 2:  # which pairs the same totals however far they have rotated
+            totals = [x + y for x, y in zip(totals[:half], totals[half:])]
+        total = totals[0]
         if self._folds:
             assert statement.operation is not None
             total = _fold_lanes(
