@@ -30,7 +30,7 @@ CUMULATIVE = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min
 INDEXING = frozenset("dynamic_slice dynamic_update_slice gather scatter".split())
 NATIVE = frozenset().union(
     ELEMENTWISE, REARRANGEMENTS, REDUCTIONS, CUMULATIVE, INDEXING,
-    "iota size dot_general optimization_barrier sort_rows sort_positions".split(),
+    "iota size dot_general optimization_barrier sort_rows sort_positions spaced_update".split(),
 )  # fmt: skip
 
 
@@ -81,6 +81,9 @@ def _broadcast_result(*avals: ShapedArray) -> ShapedArray:
 
 
 multiply_add_p = builtin("multiply_add", _broadcast_result)
+
+# The array with an update written at fixed `starts`, its elements `steps` apart.
+spaced_update_p = builtin("spaced_update", lambda x, update, *, starts, steps: x)
 
 # Sorts int32 or int64 keys along the last axis.
 sort_rows_p = builtin("sort_rows", lambda keys: keys)

@@ -14,7 +14,7 @@ _MOST_MOVED = 100  # equations for one read, which keeps the search linear
 def updated_operand(eqn: Equation, result: int) -> int | None:
     """The position of the operand that a result is made from by updates alone."""
     name = eqn.primitive.name
-    if name in ("scatter", "dynamic_update_slice", "reshape"):
+    if name in ("scatter", "dynamic_update_slice", "spaced_update", "reshape"):
         return 0
     if name == "while" or name == "scan" and result < eqn.params["num_carry"]:
         return eqn.params["num_consts"] + result

@@ -166,7 +166,7 @@ class _Lowering(BlockBuilder):
                     lazy.strided(x, shape, params["start_indices"], params["strides"])
                 )
             case "pad":
-                return lazy.pad(x, rest[0], shape, params["padding_config"])
+                return updates.pad(self, x, rest[0], shape, params["padding_config"])
             case "windows":
                 if x.cost and typical(aval.size) > typical(x.size):
                     self.store(x)
@@ -183,6 +183,8 @@ class _Lowering(BlockBuilder):
                 return updates.concatenate(self, operands, params["dimension"], shape)
             case "dynamic_update_slice":
                 return updates.update_slice(self, x, rest[0], rest[1:])
+            case "spaced_update":
+                return updates.update_spaced(self, x, rest[0], **params)
             case "scatter":
                 return updates.scatter(self, x, rest[0], rest[1:], params["axes"], params["op"])
             case "dot_general":

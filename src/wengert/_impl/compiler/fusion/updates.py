@@ -10,7 +10,7 @@ from wengert._impl.compiler.fusion.lazy import Indices, Lazy, Shape
 from wengert._impl.compiler.fusion.storing import BlockBuilder
 from wengert._impl.compiler.loop_ir import expressions as ir
 from wengert._impl.compiler.loop_ir.program import Statement
-from wengert._impl.core.sizes import at_most, typical
+from wengert._impl.core.sizes import at_most, is_static, typical
 
 
 def _write_at(
@@ -45,6 +45,31 @@ def update_slice(builder: BlockBuilder, x: Lazy, update: Lazy, starts: Sequence[
         builder, whole, update, lazy.clamped_starts(starts, x.shape, update.shape), overwrites=True
     )
     return whole
+
+
+def update_spaced(
+    builder: BlockBuilder, x: Lazy, update: Lazy, starts: Sequence[int], steps: Sequence[int]
+) -> Lazy:
+    whole = builder.updatable(x, update)
+
+    def statement(indices: Indices) -> Statement:
+        assert whole.buffer is not None
+        target = [i * step + start for i, start, step in zip(indices, starts, steps)]
+        return Statement("store", whole.buffer, ir.flatten(target, x.shape), update.at(indices))
+
+    builder.kernel(update.shape, statement, overwrites=True)
+    return whole
+
+
+def pad(
+    builder: BlockBuilder, x: Lazy, filler: Lazy, shape: Shape, config: Sequence[Sequence[int]]
+) -> Lazy:
+    """Where no loop over the result could read `x` in vectors, it is written over the filler."""
+    starts, steps = [low for low, _, _ in config], [gap + 1 for _, _, gap in config]
+    if is_static(*shape, *starts) and shape[-1] % steps[-1] and x.traffic() >= x.size > 1:
+        if min(map(min, config)) >= 0:
+            return update_spaced(builder, lazy.broadcast(filler, shape, ()), x, starts, steps)
+    return lazy.pad(x, filler, shape, config)  # type: ignore[arg-type]
 
 
 def scatter(

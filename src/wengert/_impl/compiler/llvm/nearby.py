@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from wengert._impl.compiler.llvm.types import BOOL, Type
+from wengert._impl.compiler.llvm.types import BOOL, I32, Type
 from wengert._impl.compiler.llvm.values import Value
 
 
@@ -25,7 +25,11 @@ def _window(
         function.constants([lane is not None for lane in order], BOOL) if None in order else None
     )
     if mask is not None:
-        spread = mask.splat(len(offsets)).shuffle([lane or 0 for lane in order])
+        # LLVM shuffles a mask bit by bit, so it is shuffled as integers.
+        lanes = [lane or 0 for lane in order]
+        as_integers = mask.type.lanes > 1 and lanes != list(range(len(lanes)))
+        spread = mask.splat(len(offsets))
+        spread = spread.to(I32).shuffle(lanes).ne(0) if as_integers else spread.shuffle(lanes)
         wanted = spread if wanted is None else wanted & spread
     return function.offset(pointer, start, element), order, wanted
 

@@ -12,6 +12,7 @@ from wengert._impl.base import dtypes
 from wengert._impl.base.lists import merge, split_list, where, where_not
 from wengert._impl.base.source import Source
 from wengert._impl.compiler.primitives import parallel_map_p, register_limit
+from wengert._impl.compiler.simplify.components import SplitCarry
 from wengert._impl.compiler.simplify.hoisting import hoist
 from wengert._impl.compiler.simplify.patches import Recipe, from_zeros, operands_of, with_operands
 from wengert._impl.control.cond import cond_p
@@ -75,6 +76,17 @@ def _hoisted(body: Jaxpr, consts: Sequence[Any]) -> tuple[Jaxpr, list[Any]]:
     return hoisted.body, hoisted.before(*consts)
 
 
+def _by_components(
+    trace: Any, jaxprs: list[Jaxpr], num_consts: int, carry: list[Any]
+) -> tuple[list[Jaxpr], list[Any], Callable[[list[Any]], list[Any]]]:
+    """A loop's body and test, its carry with stacks split, and a function that joins them."""
+    if not (splitter := SplitCarry(jaxprs[0], len(carry))):
+        return jaxprs, carry, list
+    jaxprs = [splitter.part_of_loop(trace, x, num_consts, i == 0) for i, x in enumerate(jaxprs)]
+    jaxprs, carry, joined = _by_components(trace, jaxprs, num_consts, splitter.split(carry))
+    return jaxprs, carry, lambda final: splitter.join(joined(final))
+
+
 def _unchanged(body: Jaxpr, num_consts: int, num_carry: int) -> list[bool]:
     """Which parts of the carry a loop's body only passes on."""
     return [x is y for x, y in zip(body.invars[num_consts:], body.outvars[:num_carry])]
@@ -120,7 +132,7 @@ def _scan(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
 
     varying = jaxpr.in_avals[len(consts) : fixed] + [aval for _, aval in rows.values()]
     whole, consts = _simplify_body(trace, step, consts, varying)
-    initial = trace.split_all(carry)
+    (whole,), initial, joined = _by_components(trace, [whole], len(consts), trace.split_all(carry))
     unchanged = _unchanged(whole, len(consts), len(initial))
     carry_out, ys = split_list(whole.outvars, [len(initial)])
     body = whole.replace(outvars=where_not(carry_out, unchanged) + ys)
@@ -135,7 +147,7 @@ def _scan(trace: Any, args: Sequence[Any], **params: Any) -> list[Any]:
     }
     operands = [*consts, *carry, *trace.split_all([x for x, _ in rows.values()])]
     final, stacks = split_list(trace.stage(scan_p, operands, **params), [len(carry)])
-    final = _final_carry(trace, whole, unchanged, initial, final)
+    final = joined(_final_carry(trace, whole, unchanged, initial, final))
     stacked = dict(zip(distinct, stacks))
     return trace.join_all(final + [stacked[y] for y in ys], avals)
 
@@ -156,8 +168,10 @@ def _while(
 ) -> list[Any]:
     given, avals = args[:num_consts], body_jaxpr.in_avals[num_consts:]
     test, consts = _simplify_body(trace, cond_jaxpr, given, avals)
-    whole, initial = _simplify_body(trace, body_jaxpr, given, avals)[0], args[num_consts:]
-    initial = trace.split_all(initial)
+    whole = _simplify_body(trace, body_jaxpr, given, avals)[0]
+    (whole, test), initial, joined = _by_components(
+        trace, [whole, test], len(consts), trace.split_all(args[num_consts:])
+    )
     unchanged = _unchanged(whole, len(consts), len(initial))
     step = whole.replace(outvars=where_not(whole.outvars, unchanged))
     (test, step), consts = _share_constants(
@@ -165,7 +179,7 @@ def _while(
     )
     operands = [*consts, *where_not(initial, unchanged)]
     final = trace.stage(while_p, operands, cond_jaxpr=test, body_jaxpr=step, num_consts=len(consts))
-    final = _final_carry(trace, whole, unchanged, initial, final)
+    final = joined(_final_carry(trace, whole, unchanged, initial, final))
     return trace.join_all(final, body_jaxpr.out_avals)
 
 

@@ -15,12 +15,14 @@ from wengert._impl.compiler.primitives import (
     REDUCTIONS,
     identity_element,
     is_small,
+    spaced_update_p,
 )
+from wengert._impl.compiler.simplify import components
 from wengert._impl.compiler.simplify.patches import patched_choice, patched_sum
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import Primitive
-from wengert._impl.core.sizes import minimum
+from wengert._impl.core.sizes import is_static, minimum
 from wengert._impl.ops import elementwise, shape
 from wengert._impl.ops.convert import convert
 
@@ -199,6 +201,44 @@ def choose_the_update(
     return patched_choice(trace, which, cases) if is_whole else None
 
 
+@_rewrites("select_n")
+def between_the_gaps(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    """`x.at[::2].set(update)` spreads out the update and a mask. Only the update is written."""
+    if len(args) != 3 or is_small(result.size) or not is_static(*result.shape):
+        return None
+    mask, new = trace.definition(args[0], "pad"), trace.definition(args[2], "pad")
+    if mask is None or new is None or mask[1] != new[1] or args[0].shape != args[2].shape:
+        return None
+    (inside, outside), config = mask[0], mask[1]["padding_config"]
+    if _number(_unbroadcast(trace, inside)) is not True or _number(outside) is not False:
+        return None
+    starts, steps = tuple(x[0] for x in config), tuple(x[2] + 1 for x in config)
+    if min(min(x) for x in config) < 0 or max(steps) == 1 or args[2].shape != result.shape:
+        return None
+    return spaced_update_p.bind(_stretch(args[1], result), new[0][0], starts=starts, steps=steps)
+
+
+@_rewrites("dynamic_update_slice")
+def spaced_in_place(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    """A box that is cut out, updated with gaps and put back is updated where it is."""
+    x, box, *starts = args
+    found, corner = trace.definition(box, "spaced_update"), tuple(map(_number, starts))
+    if found is None or None in corner or not is_static(*x.shape):
+        return None
+    (old, update), options = found
+    limits = [start + size for start, size in zip(corner, box.shape)]
+    if min(corner) < 0 or any(limit > size for limit, size in zip(limits, x.shape)):
+        return None
+    if getattr(shape.slice(x, corner, limits), "atom", None) is not getattr(old, "atom", old):
+        return None
+    moved = tuple(start + own for start, own in zip(corner, options["starts"]))
+    return spaced_update_p.bind(x, update, starts=moved, steps=options["steps"])
+
+
 @_rewrites("add")
 def add_to_the_update(
     trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
@@ -284,3 +324,10 @@ def in_the_result_type(
         *(convert(x, dtype) for x in args), **params | {"preferred_element_type": None}
     )
     return convert(product, result.dtype)
+
+
+_rewrites(*ELEMENTWISE)(components.elementwise_rule)
+_rewrites(*REDUCTIONS)(components.reduction_rule)
+_rewrites("slice")(components.slice_rule)
+_rewrites("reshape")(components.reshape_rule)
+_rewrites("dynamic_update_slice")(components.update_rule)

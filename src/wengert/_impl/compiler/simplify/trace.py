@@ -9,7 +9,7 @@ import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.compiler.complex_numbers import Pair, split_rule
-from wengert._impl.compiler.primitives import NATIVE, is_small, native_call_p
+from wengert._impl.compiler.primitives import NATIVE, is_small, native_call_p, parallel_map_p
 from wengert._impl.compiler.simplify.control_flow import CONTROL_FLOW
 from wengert._impl.compiler.simplify.patches import Recipe
 from wengert._impl.compiler.simplify.rewrites import rewrite
@@ -68,7 +68,7 @@ class SimplifyTrace(StagingTrace):
         name = primitive.name if primitive.is_builtin else None
         if name in CONTROL_FLOW:
             return CONTROL_FLOW[name](self, args, **params)
-        if primitive is native_call_p:  # hoisted out of a loop that is simplified already
+        if primitive in (native_call_p, parallel_map_p):  # from a loop that is simplified already
             return self.stage(primitive, args, **params)
         if primitive is foreign_call_p:
             return self._foreign_call(args, params)

@@ -1,0 +1,147 @@
+"""Arrays that were stacked along a short last axis, such as x, y and z, are kept apart.
+
+Vectors then run along the long axes without shuffles. Each rule works on the components and stacks
+its results again, and a stack that nothing else reads is pruned.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from wengert._impl.compiler.primitives import REDUCTIONS, is_small
+from wengert._impl.core.array import ConcreteArray
+from wengert._impl.core.avals import ShapedArray
+from wengert._impl.core.jaxpr import Jaxpr
+from wengert._impl.core.primitive import Primitive
+from wengert._impl.core.sizes import typical
+from wengert._impl.ops import bitwise, elementwise, shape
+
+_MOST_COMPONENTS, _SHORTEST_COMPONENT = 8, 16
+_COMBINE = {
+    "add": elementwise.add, "mul": elementwise.mul, "max": elementwise.max, "min": elementwise.min,
+    "and": bitwise.bitwise_and, "or": bitwise.bitwise_or, "xor": bitwise.bitwise_xor,
+}  # fmt: skip
+
+
+def _suits(x: Any) -> bool:
+    count = x.shape[-1] if x.shape else 0
+    if type(count) is not int or not 2 <= count <= _MOST_COMPONENTS:
+        return False
+    return not is_small(x.size) and typical(x.size) >= count * _SHORTEST_COMPONENT
+
+
+def _is_stack(result: Any, pieces: Sequence[Any]) -> bool:
+    return _suits(result) and all(piece.shape[-1] == 1 for piece in pieces)
+
+
+def _stack(parts: Sequence[Any]) -> Any:
+    return shape.concatenate(parts, parts[0].ndim - 1)
+
+
+def _component(x: Any, i: int) -> Any:
+    return shape.slice_in_dim(x, i, i + 1, axis=-1) if x.ndim and x.shape[-1] != 1 else x
+
+
+def _components(trace: Any, x: Any) -> list[Any] | None:
+    """The components that `x` was made of. The derivative of taking one pads it with zeros."""
+    if not _suits(x):
+        return None
+    if found := trace.definition(x, "concatenate"):
+        return list(found[0]) if _is_stack(x, found[0]) else None
+    if found := trace.definition(x, "pad"):
+        (piece, filler), (*others, (low, high, _)) = found[0], found[1]["padding_config"]
+        if piece.shape[-1] == 1 and min(low, high) >= 0 and not any(map(any, others)):
+            filled = shape.broadcast_in_dim(filler, piece.shape, ())
+            return [filled] * low + [piece] + [filled] * high
+    return None
+
+
+def elementwise_rule(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    if not any(x.shape == result.shape and _components(trace, x) for x in args):
+        return None
+    columns = ([_component(x, i) for x in args] for i in range(result.shape[-1]))
+    return _stack([primitive.bind(*column, **params) for column in columns])
+
+
+def slice_rule(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    if not (parts := _components(trace, args[0])):
+        return None
+    starts, limits, strides = (params[x] for x in ("start_indices", "limit_indices", "strides"))
+    if type(starts[-1]) is not int or type(limits[-1]) is not int:
+        return None
+    box = (*starts[:-1], 0), (*limits[:-1], 1), (*strides[:-1], 1)
+    return _stack([shape.slice(x, *box) for x in parts[starts[-1] : limits[-1] : strides[-1]]])
+
+
+def reshape_rule(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    parts = args[0].shape[-1:] == result.shape[-1:] and _components(trace, args[0])
+    return _stack([shape.reshape(x, (*result.shape[:-1], 1)) for x in parts]) if parts else None
+
+
+def reduction_rule(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    parts = args[0].ndim - 1 in params["axes"] and _components(trace, args[0])
+    if not parts or result.kind == "b" and primitive.name not in ("reduce_and", "reduce_or"):
+        return None
+    return primitive.bind(functools.reduce(_COMBINE[REDUCTIONS[primitive.name]], parts), **params)
+
+
+def update_rule(
+    trace: Any, primitive: Primitive, args: Any, params: Any, result: ShapedArray
+) -> Any:
+    x, update, *starts = args
+    if update.shape[:-1] != x.shape[:-1] or type(starts[-1]) is not ConcreteArray:
+        return None
+    if type(count := update.shape[-1]) is not int or not (parts := _components(trace, x)):
+        return None
+    first = min(max(int(starts[-1].storage), 0), len(parts) - count)
+    parts[first : first + count] = [_component(update, i) for i in range(count)]
+    return _stack(parts)
+
+
+class SplitCarry:
+    """Carries the stacks that a loop's body ends with as their components."""
+
+    def __init__(self, body: Jaxpr, num_carry: int) -> None:
+        stacks = {
+            eqn.outvars[0]
+            for eqn in body.eqns
+            if eqn.primitive.name == "concatenate"
+            and _is_stack(eqn.outvars[0].aval, [x.aval for x in eqn.invars])
+        }
+        self._counts = [x.aval.shape[-1] if x in stacks else 0 for x in body.outvars[:num_carry]]
+
+    def __bool__(self) -> bool:
+        return any(self._counts)
+
+    def split(self, values: Sequence[Any]) -> list[Any]:
+        """Values that start with the carry, with components in place of its stacks."""
+        parts = [[_component(x, i) for i in range(n)] or [x] for x, n in zip(values, self._counts)]
+        return [*(x for own in parts for x in own), *values[len(parts) :]]
+
+    def join(self, values: Sequence[Any]) -> list[Any]:
+        rest = iter(values)
+        joined = [_stack([next(rest) for _ in range(n)]) if n else next(rest) for n in self._counts]
+        return [*joined, *rest]
+
+    def part_of_loop(self, trace: Any, jaxpr: Jaxpr, num_consts: int, is_body: bool) -> Jaxpr:
+        """`jaxpr` for the split carry, which a body also returns."""
+
+        def run(_: Any, *args: Any) -> list[Any]:
+            results = jaxpr(*args[:num_consts], *self.join(args[num_consts:]))
+            return self.split(results) if is_body else results
+
+        avals = jaxpr.in_avals[:num_consts]
+        for aval, count in zip_longest(jaxpr.in_avals[num_consts:], self._counts):
+            avals += [aval.with_shape((*aval.shape[:-1], 1))] * count if count else [aval]
+        return trace.simplified(run, avals)
