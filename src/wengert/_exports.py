@@ -24,7 +24,7 @@ EXPORTS = {
         make_array_from_callback make_array_from_process_local_data
         make_array_from_single_device_arrays
     """,
-    "_impl.api.describing": "print_environment_info",
+    "_impl.api.describing": "live_arrays print_environment_info",
     "_impl.api.distributed": "clear_backends",
     "_impl.api.pmap": "pmap soft_pmap",
     "_impl.api.shard_map": "shard_map",
@@ -48,9 +48,8 @@ EXPORTS = {
         default_prng_impl disable_jit enable_checks enable_custom_prng
         enable_custom_vjp_by_custom_transpose enable_x64 explain_cache_misses
         jax2tf_associative_scan_reductions log_compiles numpy_dtype_promotion numpy_rank_promotion
-        debug_key_reuse threefry_partitionable transfer_guard_device_to_device
-        transfer_guard_device_to_host
-        transfer_guard_host_to_device
+        debug_key_reuse legacy_prng_key threefry_partitionable transfer_guard_device_to_device
+        transfer_guard_device_to_host transfer_guard_host_to_device
     """,
     "_impl.base.dtypes": "float0",
     "_impl.control.closures": "closure_convert custom_gradient",

@@ -1,6 +1,8 @@
 """Behaviour of JAX that its libraries rely on, checked without them."""
 
 import inspect
+import subprocess
+import sys
 import traceback
 
 import numpy as np
@@ -190,3 +192,25 @@ def test_trees_are_compared_tightly_by_default():
     public_test_util.check_close({"a": 1.0}, {"a": 1.0001}, rtol=1e-3)
     with pytest.raises(AssertionError):
         public_test_util.check_close({"a": 1.0}, {"a": 1.0001})
+
+
+def test_live_arrays_are_those_that_hold_data():
+    kept, deleted = wengert.jit(jnp.sin)(jnp.ones(3)), jnp.ones(3)
+    deleted.delete()
+    live = set(map(id, wengert.live_arrays()))
+    assert id(kept) in live and id(deleted) not in live
+
+
+def test_importing_makes_no_array():
+    """NumPyro's tests begin by checking this."""
+    modules = "numpy, lax, nn, random, scipy.stats, scipy.special, scipy.linalg, experimental.ode"
+    imports = "; ".join(f"import wengert.{name}" for name in modules.split(", "))
+    program = f"{imports}; assert not wengert.live_arrays()"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_precision_is_switched_by_its_older_names():
+    with wengert.experimental.enable_x64():
+        assert jnp.ones(1).dtype == np.float64
+        with wengert.experimental.disable_x64():
+            assert jnp.ones(1).dtype == np.float32

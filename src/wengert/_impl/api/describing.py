@@ -1,13 +1,15 @@
-"""Text that describes the installation, and where the parts of an array are."""
+"""Describing the installation, the arrays that exist, and where the parts of an array are."""
 
 from __future__ import annotations
 
+import gc
 import importlib.metadata
 import platform
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from wengert._impl.core.array import ConcreteArray
 from wengert._impl.runtime import devices, threads
 
 
@@ -26,6 +28,13 @@ def print_environment_info(return_string: bool = False) -> str | None:
         return text
     print(text)
     return None
+
+
+def live_arrays(platform: str | None = None) -> list[Any]:
+    """The arrays of a back end that still hold data, including constants of traced functions."""
+    wanted = set(devices.devices(platform))
+    arrays: list[Any] = [x for x in gc.get_objects() if issubclass(type(x), ConcreteArray)]
+    return [x for x in arrays if not x.is_deleted() and not wanted.isdisjoint(x.devices())]
 
 
 def visualize_sharding(shape: Sequence[int], sharding: Any, **style: Any) -> None:
