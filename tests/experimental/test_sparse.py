@@ -263,3 +263,11 @@ def test_buffers_that_batches_share_stay_shared():
     mat = BCOO(([[1.0, 2.0]], [[[2], [2]]]), shape=(2, 3)).sum_duplicates()
     assert mat.data.shape == (1, 1)
     assert_array_equal((mat * mat).todense(), [[0, 0, 9]] * 2)
+
+
+def test_products_with_masks_stay_sparse():
+    dense, mask = np.array([[0, 2], [3, 4]], np.float32), np.array([[True, False], [False, True]])
+    of = sparse.BCOO.fromdense
+    for product in of(dense) * mask, of(mask) * dense, of(mask) * of(dense):
+        np.testing.assert_array_equal(product.todense(), dense * mask)
+    np.testing.assert_array_equal((of(mask) * 2.0).todense(), 2.0 * mask)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from optable import custom, floats, ints, row, table
 
@@ -74,3 +75,23 @@ def test_vectorize_passes_excluded_arguments_through():
     vectorized = jnp.vectorize(scale, excluded={1})
     assert_array_equal(vectorized(jnp.ones((1, 2)), "double", offset=1), [[3, 3]])
     assert wengert.grad(lambda x: vectorized(x, "double", offset=1))(1.0) == 2
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, wengert.jit])
+def test_a_mask_of_booleans_removes_what_is_not_finite(transform):
+    x, mask = jnp.array([np.inf, np.nan, 2.0]), np.array([False, False, True])
+    assert_array_equal(transform(jnp.multiply)(x, mask), [0, 0, 2])
+    assert_array_equal(
+        transform(lambda x: mask * jnp.stack([x, 1j * x]))(x), [[0, 0, 2], [0, 0, 2j]]
+    )
+    assert_array_equal(transform(lambda m: -np.inf * m)(jnp.asarray(mask)), [0, 0, -np.inf])
+    assert_array_equal(transform(wengert.grad(lambda x: (x * mask).sum()))(x), [0, 0, 1])
+    assert_array_equal(transform(jnp.multiply)(x, mask * 1.0), [np.nan, np.nan, 2])
+    assert (2.0 * jnp.asarray(mask)).weak_type and (x.astype(np.float16) * mask).dtype == np.float16
+
+
+def test_text_is_read_as_numbers_only_with_a_dtype():
+    assert_array_equal(jnp.float32(["1.5", "2"]), [1.5, 2])
+    assert_array_equal(jnp.asarray(np.array(["7"]), int), [7])
+    with pytest.raises(TypeError, match="not a valid JAX array type"):
+        jnp.array(["1.5"])

@@ -13,6 +13,8 @@ from wengert._impl.core.eager import fused_when_large
 from wengert._impl.ops import elementwise as ops
 from wengert._impl.ops import transcendental
 from wengert._impl.ops.checks import check_divisor, for_caller, wants_checks
+from wengert._impl.ops.compare import select_n_p
+from wengert._impl.ops.scalars import scalar_like
 from wengert.numpy._elementwise import binary, refuse_kinds
 from wengert.numpy._promotion import (
     NDArray,
@@ -32,7 +34,12 @@ FUSION_SIZE = 1 << 18
 add = binary("add", ops.add_p, "iufc", "Add, element by element.", otherwise=ops.or_p.bind)
 subtract = binary("subtract", ops.sub_p, "iufc", "Subtract, element by element.")
 multiply = binary(
-    "multiply", ops.mul_p, "iufc", "Multiply, element by element.", otherwise=ops.and_p.bind
+    "multiply",
+    ops.mul_p,
+    "iufc",
+    "Multiply, element by element. Unlike in NumPy, False times NaN or infinity is 0.",
+    otherwise=ops.and_p.bind,
+    with_mask=lambda mask, x: select_n_p.bind(mask, scalar_like(x, 0), x),
 )
 true_divide = binary(
     "true_divide",

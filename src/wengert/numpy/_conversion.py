@@ -21,23 +21,24 @@ from wengert.numpy._promotion import NDArray, convert, ensure_array
 _PYTHON_SCALARS = frozenset((bool, int, float, complex))
 
 
-def _survey(item: Any, types: dict[tuple[Any, bool], None], opaque: list[Array]) -> Any:
+def _survey(item: Any, types: dict[tuple[Any, bool], None], opaque: list[Array], dtype: Any) -> Any:
     """Nested sequences again, with only Python scalars, NumPy data and `opaque` arrays in them.
 
-    The types that occur are added to `types`. An array is opaque if NumPy can't read it.
+    The types that occur are added to `types`. An array is opaque if NumPy can't read it. Text is
+    read as numbers if there is a `dtype`.
     """
     if isinstance(item, list | tuple):
         classes = set(map(type, item))
         if classes <= _PYTHON_SCALARS:
             types.update(dict.fromkeys(map(dtypes.dtype_and_weak, classes)))
             return item
-        return [_survey(child, types, opaque) for child in item]
+        return [_survey(child, types, opaque, dtype) for child in item]
     if item is None:
         raise ValueError("None is not a valid value for jnp.array.")
     if hasattr(type(item), "__jax_array__"):
         item = item.__jax_array__()
     if not isinstance(item, Array) and type(item) not in _PYTHON_SCALARS:
-        item = _read_with_numpy(item)
+        item = _read_with_numpy(item, dtype)
     types[dtypes.dtype_and_weak(item)] = None
     if isinstance(item, Array):
         if isinstance(item, ConcreteArray) and item.aval.kind != "k":
@@ -46,12 +47,14 @@ def _survey(item: Any, types: dict[tuple[Any, bool], None], opaque: list[Array])
     return item
 
 
-def _read_with_numpy(item: Any) -> np.ndarray:
+def _read_with_numpy(item: Any, dtype: Any) -> np.ndarray:
     if type(item).__name__ == "MaskedArray":
         raise ValueError("NumPy masked arrays are not supported: use `.filled()` first.")
     data = np.asarray(item)
     if data.dtype.kind == "O" and isinstance(item, np.ndarray) and data.size:
         data = np.array(data.tolist())
+    if data.dtype.kind in "US" and dtype is not None:
+        return data.astype(dtype)
     if not dtypes.is_supported(data.dtype):
         raise TypeError(
             f"A value of type {type(item)} and dtype {data.dtype} is not a valid JAX array type. "
@@ -74,11 +77,9 @@ def _from_object(data: Any, dtype: Any) -> NDArray:
     """A new array from anything but an Array."""
     if type(data) in _PYTHON_SCALARS and dtype is None:
         return as_array(data)
-    if isinstance(data, str) and dtype is not None:
-        return from_numpy(data, dtype)
     types: dict[tuple[Any, bool], None] = {}
     opaque: list[Array] = []
-    data = _survey(data, types, opaque)
+    data = _survey(data, types, opaque, dtype)
     if dtype is None:
         dtype = promote(*types)[0] if types else dtypes.default_float()
     return _stack_nested(data, dtype) if opaque else from_numpy(data, dtype)

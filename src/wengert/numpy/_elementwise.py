@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.base.source import at_user_line
-from wengert._impl.core.array import Array, ConcreteArray
+from wengert._impl.core.array import Array, ConcreteArray, as_array
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.trace import state
+from wengert._impl.ops.shape import reshape
 from wengert.numpy._promotion import (
     NO_SCALARS,
     SCALAR_RULES,
@@ -61,12 +62,20 @@ def binary(
     *,
     promote: Callable[..., list[Any]] = promote_args,
     otherwise: Binary | None = None,
+    with_mask: Binary | None = None,
 ) -> Binary:
-    """A function that is `primitive` on dtypes of these `kinds`, and `otherwise` on the rest."""
+    """A function that is `primitive` on dtypes of these `kinds`, and `otherwise` on the rest.
+
+    `with_mask` takes its place for an array of booleans, which it is given first, and floats.
+    """
 
     def general(x: Any, y: Any) -> NDArray:
         refuse_kinds(name, "" if "k" in kinds else "k", x, y)
-        x, y = promote(name, x, y)
+        given, (x, y) = (x, y), promote(name, x, y)
+        if with_mask is not None and x.aval.kind in "fc":
+            for mask, promoted, other in (given[0], x, y), (given[1], y, x):
+                if isinstance(mask, Array | np.ndarray) and mask.dtype == np.bool_:
+                    return with_mask(reshape(as_array(mask), promoted.shape), other)
         if otherwise is None or x.aval.kind in kinds:
             return primitive.bind(x, y)
         return otherwise(x, y)

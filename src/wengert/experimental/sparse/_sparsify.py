@@ -67,6 +67,16 @@ def _multiply(eqn: Equation, x: Any, y: Any) -> Any:
     return x._with_data(products.bcoo_multiply_dense(x, y))
 
 
+def _mask(eqn: Equation, mask: Any, zero: Any, x: Any) -> Any:
+    """A product with booleans, which is traced as a choice between zero and the other factor."""
+    if type(eqn.invars[1]) is not Literal or eqn.invars[1].val != 0:
+        return NotImplemented
+    if is_sparse(mask):
+        mask = _unique(mask)
+        return _multiply(eqn, mask._with_data(mask.data.astype(x.dtype)), x)
+    return _multiply(eqn, mask.astype(x.dtype), x)
+
+
 def _divide(eqn: Equation, x: Any, y: Any) -> Any:
     if is_sparse(y) or eqn.outvars[0].aval.kind not in "fc":
         return NotImplemented
@@ -150,6 +160,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "add": _add,
     "sub": _add,
     "mul": _multiply,
+    "select_n": lambda eqn, *args: _mask(eqn, *args) if len(args) == 3 else NotImplemented,
     "div": _divide,
     "pow": _of_first(_power),
     "integer_pow": _power,
