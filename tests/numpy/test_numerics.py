@@ -95,3 +95,9 @@ def test_text_is_read_as_numbers_only_with_a_dtype():
     assert_array_equal(jnp.asarray(np.array(["7"]), int), [7])
     with pytest.raises(TypeError, match="not a valid JAX array type"):
         jnp.array(["1.5"])
+
+
+def test_a_masked_array_is_read_only_if_nothing_is_masked():
+    assert_array_equal(jnp.array(np.ma.array([1.0, 2.0], mask=[0, 0])), [1, 2])
+    with pytest.raises(ValueError, match="masked arrays"):
+        jnp.array(np.ma.array([1.0, 2.0], mask=[0, 1]))

@@ -48,7 +48,7 @@ def _survey(item: Any, types: dict[tuple[Any, bool], None], opaque: list[Array],
 
 
 def _read_with_numpy(item: Any, dtype: Any) -> np.ndarray:
-    if type(item).__name__ == "MaskedArray":
+    if type(item).__name__ == "MaskedArray" and item.mask.any():  # netCDF gives one for any data
         raise ValueError("NumPy masked arrays are not supported: use `.filled()` first.")
     data = np.asarray(item)
     if data.dtype.kind == "O" and isinstance(item, np.ndarray) and data.size:
