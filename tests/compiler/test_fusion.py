@@ -90,8 +90,9 @@ def test_small_loops_run_in_registers():
         lambda i, x: lax.cond(i % 2, lambda x: x.at[i].set(0.0), lambda x: x, x),
         lambda i, x: lax.fori_loop(0, i, lambda j, x: x.at[i, j].multiply(2), x),
         lambda i, x: x * 0.5 + x[0].sum(),
+        lambda i, x: x - 0.1 * jnp.outer(x[:, i], x[i]),
     ],
-    ids=["row", "scatter", "in a branch", "in an inner loop", "elementwise"],
+    ids=["row", "scatter", "in a branch", "in an inner loop", "elementwise", "elimination"],
 )
 def test_loops_update_their_carry_in_place(step):
     executable = compiled(lambda x: lax.fori_loop(0, 5, step, x), (40, 100))

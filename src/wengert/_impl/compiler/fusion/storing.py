@@ -111,8 +111,12 @@ class BlockBuilder:
         return stored(result, tuple(x.shape[axis] for axis in order))
 
     def before_repeating(self, x: Lazy, size: int) -> Lazy:
-        """`x`, stored if computing it again for each of `size` elements would be wasteful."""
-        if x.cost > _REPEATED_COST and typical(x.size) < typical(size):
+        """`x`, stored if computing it again for each of `size` elements would be wasteful.
+
+        So is a row of an array of that size, which the result can then overwrite.
+        """
+        is_row = 16 * typical(x.size) <= typical(size) and any(b.size == size for b in x.reads)
+        if is_row or x.cost > _REPEATED_COST and typical(x.size) < typical(size):
             self.store(x)
         return x
 

@@ -326,6 +326,17 @@ class KernelEmitter:
         element = memory_type(buffer.dtype)
         return self._function.offset(self._pointers[buffer], self._uniform_part(index), element)
 
+    def _near_address(self, buffer: Buffer, index: Index, offsets: Sequence[int]) -> Value:
+        """The first lane's address, moved up to the buffer where every lane is far outside it.
+
+        A load that is wholly masked out takes ten times as long if no page is mapped there.
+        """
+        function, first, (low, high) = self._function, self._uniform_part(index), index.bounds()
+        if any(offsets) and is_static(low, high, buffer.size) and high - low > 2 * buffer.size:
+            first = function.intrinsic("smax", first, -max(offsets))
+            first = function.intrinsic("smin", first, buffer.size - 1 - min(offsets))
+        return function.offset(self._pointers[buffer], first, memory_type(buffer.dtype))
+
     def _addresses(self, buffer: Buffer, index: Index) -> Value:
         """A vector of every lane's address."""
         varying = Index(tuple(x for x in index.terms if x[0].variables & self._nest.variables))
@@ -351,7 +362,7 @@ class KernelEmitter:
                 element.vector(nest.lanes), self._addresses(buffer, index), mask
             )
         else:
-            value = load_nearby(element, self._first_address(buffer, index), offsets, mask)
+            value = load_nearby(element, self._near_address(buffer, index, offsets), offsets, mask)
         return from_memory(value, buffer.dtype)
 
     def _write(
