@@ -115,8 +115,9 @@ class BlockBuilder:
 
         So is a row of an array of that size, which the result can then overwrite.
         """
-        is_row = 16 * typical(x.size) <= typical(size) and any(b.size == size for b in x.reads)
-        if is_row or x.cost > _REPEATED_COST and typical(x.size) < typical(size):
+        own, whole = typical(x.size), typical(size)
+        is_row = 16 * own <= whole and any(typical(buffer.size) == whole for buffer in x.reads)
+        if is_row or x.cost > _REPEATED_COST and own < whole:
             self.store(x)
         return x
 
