@@ -193,3 +193,16 @@ def test_a_sum_has_the_same_bits_whatever_it_is_fused_with(shape):
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
     terms, fused = wengert.jit(lambda x: (terms := costly(x), sums(terms)))(x)
     np.testing.assert_array_equal(fused, wengert.jit(sums)(terms))
+
+
+@pytest.mark.parametrize("length", [2, 3, 6])
+def test_a_stencil_swaps_two_buffers(length):
+    def smooth(u, weight):
+        u = weight * (jnp.roll(u, 1, 0) + jnp.roll(u, -1, 1))
+        return u, u[3].sum()
+
+    def run(u, weights):
+        return lax.scan(smooth, u, weights, reverse=True)
+
+    assert copies_in_loops(compiled(run, (40, 100), (length,))) == []
+    compiled(lambda u, w: lax.scan(run, u, w), (40, 100), (length, 5))

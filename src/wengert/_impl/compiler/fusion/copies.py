@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Sequence
 
 from wengert._impl.compiler.loop_ir.program import Block, Buffer, Copy, Kernel, Step
 
@@ -81,6 +83,29 @@ def remove_copies(block: Block, owned: set[Buffer]) -> None:
         kept.append(step)
     block.steps = kept
     block.temporaries = [buffer for buffer in block.temporaries if buffer in used]
+
+
+def swap_instead_of_copying(body: Block, carry: Sequence[Buffer]) -> list[tuple[Buffer, Buffer]]:
+    """Remove the copies that alone write a carry. Gives each carry and the temporary it came from.
+
+    Those temporaries are no longer the body's own.
+    """
+    last_use: dict[Buffer, Step] = {}
+    writers: Counter[Buffer] = Counter()
+    for step in body.steps:
+        last_use.update((access.buffer.home, step) for access in step.accesses)
+        writers.update({access.buffer.home for access in step.accesses if access.writes})
+    pairs = []
+    for target in carry:
+        step = last_use.get(target)  # type: ignore[assignment]
+        if target.is_small or not isinstance(step, Copy) or step.target.home is not target:
+            continue
+        source = step.source.home
+        if writers[target] == 1 and source in body.temporaries and last_use[source] is step:
+            body.steps.remove(step)
+            body.temporaries.remove(source)
+            pairs.append((target, source))
+    return pairs
 
 
 def write_results_early(block: Block) -> None:

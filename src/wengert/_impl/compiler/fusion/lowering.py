@@ -14,6 +14,7 @@ from wengert._impl.compiler.fusion import lazy, reductions, updates
 from wengert._impl.compiler.fusion.copies import (
     remove_copies,
     remove_dead_steps,
+    swap_instead_of_copying,
     write_results_early,
 )
 from wengert._impl.compiler.fusion.in_place import reads_first, updated_operand
@@ -40,7 +41,7 @@ from wengert._impl.compiler.simplify.contraction import count_uses
 from wengert._impl.control import retrace
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import Equation, Jaxpr, Var
-from wengert._impl.core.sizes import typical
+from wengert._impl.core.sizes import is_static, typical
 
 _DEEPEST = 96  # operations nested in one expression, which bounds recursion and kernel size
 _COSTLIEST = 1000
@@ -255,18 +256,14 @@ class _Lowering(BlockBuilder):
         varying = _arrays(carry + [row for row, _ in inputs], jaxpr.invars[len(consts) :])
         body = lower_block(jaxpr, consts + varying, carry + [row for row, _ in outputs], carry)
         parallel = eqn.primitive is primitives.parallel_map_p
+        length, reverse = params["length"], params.get("reverse", False)
+        swapped = swap_instead_of_copying(body, carry) if is_static(length) else []
+        self.block.temporaries += [spare for _, spare in swapped]
         self.block.steps.append(
-            Scan(
-                self.source,
-                body,
-                params["length"],
-                params.get("reverse", False),
-                carry,
-                inputs,
-                outputs,
-                parallel,
-            )
+            Scan(self.source, body, length, reverse, carry, inputs, outputs, parallel, swapped)
         )
+        if swapped and length % 2:
+            self.block.steps += [Copy(*pair) for pair in swapped]
         return _arrays(carry + [whole for _, whole in outputs], eqn.outvars)
 
     def _while_step(

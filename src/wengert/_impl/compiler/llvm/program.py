@@ -239,9 +239,23 @@ class _FunctionEmitter:
             carry = self._variables(step.carry)
             with self._function.nonempty_loop(0, step.length) as counter, self._region(carry, True):
                 self._hold(carry)
-                self._scan_step(step, step.length - 1 - counter if step.reverse else counter)
+                with self._swapping(step.swapped, counter):
+                    self._scan_step(step, step.length - 1 - counter if step.reverse else counter)
         self._forget_written(step)
         self._hold(carry)
+
+    @contextmanager
+    def _swapping(self, pairs: Sequence[tuple[Buffer, Buffer]], counter: Value) -> Iterator[None]:
+        """In odd steps, each buffer of a pair has the memory of the other."""
+        before = self._outside
+        if pairs:
+            is_odd, self._outside = (counter & 1).ne(0), dict(before)
+        for pair in pairs:
+            pointers = list(map(self.pointer, pair))
+            for buffer, choices in zip(pair, (pointers[::-1], pointers)):
+                self._outside[buffer.home] = partial(self._function.select, is_odd, *choices)
+        yield
+        self._outside = before
 
     def _while(self, step: ir.While, before_body: Callable[[], None] = lambda: None) -> None:
         with self._function.scope():

@@ -81,6 +81,8 @@ class _Printer:
                 f", {self.buffer(x)} of {self.buffer(whole)}"
                 for x, whole in [*step.inputs, *step.outputs]
             )
+            for pair in step.swapped:
+                slices += f", swapping {' and '.join(map(self.buffer, pair))}"
             manner = "parallel " * step.parallel + "reverse " * step.reverse
             return f"{manner}scan {step.length}{slices}:"
         if isinstance(step, ir.While | ir.Switch):

@@ -350,7 +350,11 @@ class _Nested(Step):
 
 @dataclass(eq=False, repr=False)
 class Scan(_Nested):
-    """Runs `body` `length` times. `inputs` and `outputs` pair a slice with the array it is of."""
+    """Runs `body` `length` times. `inputs` and `outputs` pair a slice with the array it is of.
+
+    `swapped` pairs a carry with the buffer that its next value is made in. After each step, the two
+    exchange their memory.
+    """
 
     source: Source
     body: Block
@@ -360,6 +364,7 @@ class Scan(_Nested):
     inputs: Sequence[tuple[Buffer, Buffer]]
     outputs: Sequence[tuple[Buffer, Buffer]]
     parallel: bool
+    swapped: Sequence[tuple[Buffer, Buffer]] = ()
 
     def blocks(self) -> Sequence[Block]:
         return [self.body]
@@ -367,7 +372,7 @@ class Scan(_Nested):
     def own_accesses(self) -> list[Access]:
         return _whole(
             [*self.carry, *(whole for _, whole in self.inputs)],
-            [whole for _, whole in self.outputs],
+            [*(whole for _, whole in self.outputs), *(x for pair in self.swapped for x in pair)],
         )
 
     def hidden(self) -> set[Buffer]:
