@@ -271,3 +271,14 @@ def test_products_with_masks_stay_sparse():
     for product in of(dense) * mask, of(mask) * dense, of(mask) * of(dense):
         np.testing.assert_array_equal(product.todense(), dense * mask)
     np.testing.assert_array_equal((of(mask) * 2.0).todense(), 2.0 * mask)
+
+
+def test_masks_remove_entries_that_are_not_finite():
+    dense = np.array([[np.inf, 2], [np.nan, 4]], np.float32)
+    mask, of = np.array([[False, True], [False, False]]), sparse.BCOO.fromdense
+    stored = sparse.BCOO((jnp.array([False, True]), jnp.array([[0, 0], [0, 1]])), shape=(2, 2))
+    chosen = sparse.sparsify(lambda x: jnp.where(mask, x, 0))(of(dense))
+    padded = of(mask, nse=6) * of(dense)
+    for product in of(dense) * mask, stored * dense, stored * of(dense), padded, chosen:
+        assert product.dtype == np.float32
+        np.testing.assert_array_equal(product.todense(), [[0, 2], [0, 0]])

@@ -13,6 +13,7 @@ from wengert._impl.compiler.target import host_target
 from wengert._impl.control.bodies import higher_order
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import builtin
+from wengert._impl.ops import bitwise, elementwise
 from wengert._impl.ops.broadcasting import broadcast_shapes
 
 ELEMENTWISE = frozenset(COSTS) - {"select", "convert", "bitcast", "round_even", "round_away"} | {
@@ -26,6 +27,16 @@ REDUCTIONS = {
     "reduce_sum": "add", "reduce_prod": "mul", "reduce_max": "max", "reduce_min": "min",
     "reduce_and": "and", "reduce_or": "or", "reduce_xor": "xor",
 }  # fmt: skip
+COMBINERS: dict[str, Any] = {
+    "add": elementwise.add_p.bind,
+    "mul": elementwise.mul_p.bind,
+    "max": elementwise.max_p.bind,
+    "min": elementwise.min_p.bind,
+    "and": bitwise.and_p.bind,
+    "or": bitwise.or_p.bind,
+    "xor": bitwise.xor_p.bind,
+    "set": lambda old, new: new,
+}
 CUMULATIVE = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min"}
 INDEXING = frozenset("dynamic_slice dynamic_update_slice gather scatter".split())
 NATIVE = frozenset().union(

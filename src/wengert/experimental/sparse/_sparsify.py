@@ -69,12 +69,9 @@ def _multiply(eqn: Equation, x: Any, y: Any) -> Any:
 
 def _mask(eqn: Equation, mask: Any, zero: Any, x: Any) -> Any:
     """A product with booleans, which is traced as a choice between zero and the other factor."""
-    if type(eqn.invars[1]) is not Literal or eqn.invars[1].val != 0:
+    if mask.dtype != np.bool_ or type(eqn.invars[1]) is not Literal or eqn.invars[1].val != 0:
         return NotImplemented
-    if is_sparse(mask):
-        mask = _unique(mask)
-        return _multiply(eqn, mask._with_data(mask.data.astype(x.dtype)), x)
-    return _multiply(eqn, mask.astype(x.dtype), x)
+    return _multiply(eqn, _unique(mask) if is_sparse(mask) else mask, x)
 
 
 def _divide(eqn: Equation, x: Any, y: Any) -> Any:

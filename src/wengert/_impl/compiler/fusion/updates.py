@@ -14,11 +14,17 @@ from wengert._impl.core.sizes import at_most, is_static, typical
 
 
 def _write_at(
-    builder: BlockBuilder, whole: Lazy, part: Lazy, starts: Indices, overwrites: bool
+    builder: BlockBuilder,
+    whole: Lazy,
+    part: Lazy,
+    starts: Indices,
+    overwrites: bool,
+    steps: Sequence[int] = (),
 ) -> None:
     def statement(indices: Indices) -> Statement:
         assert whole.buffer is not None
-        position = ir.flatten([i + start for i, start in zip(indices, starts)], whole.shape)
+        spaced = [i * step for i, step in zip(indices, steps)] or indices
+        position = ir.flatten([i + start for i, start in zip(spaced, starts)], whole.shape)
         return Statement("store", whole.buffer, position, part.at(indices))
 
     builder.kernel(part.shape, statement, overwrites=overwrites)
@@ -51,13 +57,8 @@ def update_spaced(
     builder: BlockBuilder, x: Lazy, update: Lazy, starts: Sequence[int], steps: Sequence[int]
 ) -> Lazy:
     whole = builder.updatable(x, update)
-
-    def statement(indices: Indices) -> Statement:
-        assert whole.buffer is not None
-        target = [i * step + start for i, start, step in zip(indices, starts, steps)]
-        return Statement("store", whole.buffer, ir.flatten(target, x.shape), update.at(indices))
-
-    builder.kernel(update.shape, statement, overwrites=True)
+    corner = [ir.ZERO + start for start in starts]
+    _write_at(builder, whole, update, corner, overwrites=True, steps=steps)
     return whole
 
 

@@ -11,19 +11,15 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from wengert._impl.compiler.primitives import REDUCTIONS, is_small
+from wengert._impl.compiler.primitives import COMBINERS, REDUCTIONS, is_small
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.sizes import typical
-from wengert._impl.ops import bitwise, elementwise, shape
+from wengert._impl.ops import shape
 
 _MOST_COMPONENTS, _SHORTEST_COMPONENT = 8, 16
-_COMBINE = {
-    "add": elementwise.add, "mul": elementwise.mul, "max": elementwise.max, "min": elementwise.min,
-    "and": bitwise.bitwise_and, "or": bitwise.bitwise_or, "xor": bitwise.bitwise_xor,
-}  # fmt: skip
 
 
 def _suits(x: Any) -> bool:
@@ -93,7 +89,7 @@ def reduction_rule(
     parts = args[0].ndim - 1 in params["axes"] and _components(trace, args[0])
     if not parts or result.kind == "b" and primitive.name not in ("reduce_and", "reduce_or"):
         return None
-    return primitive.bind(functools.reduce(_COMBINE[REDUCTIONS[primitive.name]], parts), **params)
+    return primitive.bind(functools.reduce(COMBINERS[REDUCTIONS[primitive.name]], parts), **params)
 
 
 def update_rule(

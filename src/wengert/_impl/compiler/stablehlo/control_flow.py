@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from wengert._impl.base.lists import split_list
+from wengert._impl.compiler.primitives import COMBINERS
 from wengert._impl.compiler.stablehlo import text
-from wengert._impl.compiler.stablehlo.structure import COMBINERS
 from wengert._impl.compiler.stablehlo.writer import Rule, Writer, refusal, zeros
 from wengert._impl.control.each import run_masked
 from wengert._impl.core.array import from_numpy

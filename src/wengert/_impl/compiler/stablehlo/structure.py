@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.base import config, dtypes
-from wengert._impl.compiler.primitives import CUMULATIVE, REDUCTIONS, identity_element
+from wengert._impl.compiler.primitives import COMBINERS, CUMULATIVE, REDUCTIONS, identity_element
 from wengert._impl.compiler.stablehlo import text
 from wengert._impl.compiler.stablehlo.writer import Rule, Writer, zeros
 from wengert._impl.core.array import from_numpy
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
-from wengert._impl.ops import bitwise, compare, elementwise, shape
+from wengert._impl.ops import compare, elementwise, shape
 from wengert._impl.ops.compare import eq
 from wengert._impl.ops.convert import convert, convert_like
 from wengert._impl.ops.index import filled, flat_iota, put_at, take_at, where
@@ -27,16 +27,6 @@ from wengert._impl.ops.slicing import slice_in_dim
 _FLOAT32, _INT32, _INT64 = map(np.dtype, ("float32", "int32", "int64"))
 _SLICED_WINDOW = 8  # a window up to this wide is a stack of slices, which fuse better than a gather
 _FFT_RANK = 3  # the most axes that one transform may have
-COMBINERS: dict[str, Any] = {
-    "add": elementwise.add_p.bind,
-    "mul": elementwise.mul_p.bind,
-    "max": elementwise.max_p.bind,
-    "min": elementwise.min_p.bind,
-    "and": bitwise.and_p.bind,
-    "or": bitwise.or_p.bind,
-    "xor": bitwise.xor_p.bind,
-    "set": lambda old, new: new,
-}
 
 
 def _direct(operation: str, *kept: str) -> Rule:
