@@ -121,6 +121,15 @@ def own_primitive(w, x):
     return _shifted_p.bind(x, by=lambda: shift)
 
 
+def long_and_edited(w, x):
+    """It has functions, and parts that are cached by themselves. `scale` changes one of those."""
+    for i in range(400):
+        x = jnp.abs(x + (w.scale if i == 200 else 1 + i % 3)) - 2
+    for i in range(1, 25):
+        x = x + jnp.tanh(jnp.resize(x, 70 + i) * (w.scale if i == 12 else 1)).max()
+    return x + real(w.a)
+
+
 CHEAP = (mixture, nested_calls, branches, loop, gradient, lookup)
 STAGES = (*CHEAP, *CHEAP, uniform, gamma, scoped_gamma, wide_convolution, default_width)
 STAGES += (called_back, own_primitive)
@@ -181,6 +190,7 @@ def check_sequence(seed, length=5):
     kind = rng.choice(["float", "float", "integer", "complex"])
     world = World(rng.choice(SIZES), kind, rng.choice(["numpy", "array"]))
     stage, how = rng.choice(STAGES), rng.choice(["jit", "jit", *RUNNERS])
+    stage = long_and_edited if seed % 50 == 49 else stage
     make_runner = lambda: RUNNERS[how](lambda x: stage(world, x))
     runner, history = make_runner(), [stage.__name__, how, world.size, kind, world.holder]
     for _ in range(length):

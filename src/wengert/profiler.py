@@ -1,6 +1,6 @@
 """Recording where compiled programs spend their time."""
 
-from wengert._impl.api.profiling import (
+from wengert._impl.api.profiling.session import (
     StepTraceAnnotation,
     TraceAnnotation,
     annotate_function,

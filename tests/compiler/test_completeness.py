@@ -25,6 +25,7 @@ from wengert._impl.ops.families import elementwise
 BUILTIN = sorted((x for x in Primitive.instances if x.is_builtin), key=str)
 # The compiler makes these itself, after all transformations, and only for the CPU.
 LATE = {x for x in vars(primitives).values() if isinstance(x, Primitive) and x.numpy_rule is None}
+LATE.update(primitives.HASH_WORDS)
 NATIVE = [x for x in BUILTIN if primitives.is_native(x) and x.name != "hidden_constant"]
 
 
@@ -76,6 +77,7 @@ def test_a_missing_rule_is_noticed(monkeypatch):
 def test_every_other_primitive_can_be_compiled():
     split = {"real", "imag", "conj", "complex"}
     special = {*split, *CONTROL_FLOW, "sort", "foreign_call", "native_call", "parallel_map"}
+    special.add("function_call")
     lost = [x for x in BUILTIN if not (primitives.is_native(x) or x.decomposition)]
     assert {x.name for x in lost} <= special
 

@@ -146,7 +146,8 @@ def test_long_programs_become_several_functions():
             x = x[::-1] * 0.5 + i % 7
         return x
 
-    assert compiled(chain, (5,)).llvm_ir().count("define ") > 2
+    with wengert.disable_rewrites("share_repeats"):
+        assert compiled(chain, (5,)).llvm_ir().count("define ") > 2
 
 
 def test_a_value_has_the_same_bits_wherever_it_is_computed():

@@ -9,6 +9,7 @@ from program_sequences import check_sequence
 import wengert
 from wengert import lax
 from wengert._impl.base import config
+from wengert._impl.compiler import repeats
 from wengert._impl.core.jaxpr import Jaxpr, map_jaxprs
 from wengert._impl.core.numpy_data import Snapshot
 from wengert._impl.runtime import fingerprint, native_program, sealing
@@ -78,6 +79,10 @@ def overlook_changed_numpy_data(patch):
     patch.setattr(Snapshot, "is_current", lambda self: True)
 
 
+def share_stretches_that_differ(patch):
+    patch.setattr(repeats, "_literal_key", lambda x: x.aval)
+
+
 @pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
 @pytest.mark.parametrize(
     ("plant", "first"),
@@ -88,6 +93,7 @@ def overlook_changed_numpy_data(patch):
         (forget_that_x64_was_on, 0),
         (keep_the_trace_of_a_map, 70),
         (overlook_changed_numpy_data, 30),
+        (share_stretches_that_differ, 49),
     ],
 )
 def test_a_planted_fault_is_caught(plant, first, monkeypatch, tmp_path):

@@ -5,9 +5,11 @@ import struct
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from native_programs import run_python
 
+import wengert
 from wengert._impl.backends.cpu import engine
 from wengert._impl.backends.cpu.cpython import call
 from wengert._impl.backends.cpu.system import interrupt, pool
@@ -161,3 +163,21 @@ def test_dropped_libraries_are_unloaded_and_others_stay():
         assert evaluate(engine.link(object_code, module.exports, {}, module.target), 0.0) == 2
     assert len(engine._handles) <= before + 1
     assert evaluate(kept, 0.0) == 2
+
+
+def test_an_edit_compiles_only_the_parts_that_it_changed(tmp_path, monkeypatch):
+    def layers(x, edited):
+        for i in range(80):
+            x = wengert.numpy.tanh(wengert.numpy.resize(x, 100 + i) * (edited if i == 30 else 1.5))
+            x = x - x.mean()
+        return x
+
+    compiled, emit = [], engine.codegen._emit_object
+    monkeypatch.setenv("WENGERT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(engine.codegen, "_emit_object", lambda *x: compiled.append(1) or emit(*x))
+    counts, x = [], np.linspace(-1, 1, 90, dtype=np.float32)
+    for edited in (2.0, 3.0):
+        result = wengert.jit(layers, static_argnums=1)(x, edited)
+        np.testing.assert_allclose(result, layers(x, edited), atol=1e-3)
+        counts.append(len(compiled) - sum(counts))
+    assert counts[0] >= 10 and counts[1] <= counts[0] // 2

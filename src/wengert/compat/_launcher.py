@@ -18,12 +18,14 @@ from wengert.compat.alias import install
 
 _USAGE = """\
 usage: wengert [script.py | -m module | -c code | - | program] [arguments]
+       wengert profile [--trace FILE] [script.py | -m module | -c code] [arguments]
        wengert enable | disable | status | --version
 
 Runs a Python program with `import jax` giving Wengert. `python [options] -m wengert` is the same.
 Without a program, it starts an interactive prompt or reads one from standard input.
 
   program    a command such as pytest or jupyter; every Python that it starts gets Wengert
+  profile    then say where the time went, and write wengert-trace.json.gz or FILE for Perfetto
   enable     make `import jax` give Wengert in every program of this virtual environment
   disable    undo that
   status     say what `import jax` gives in this environment"""
@@ -111,6 +113,18 @@ def _run_standard_input(namespace: dict[str, Any]) -> None:
         exec(_compile(sys.stdin.buffer.read(), "<stdin>"), namespace)
 
 
+def _profile(arguments: list[str], namespace: dict[str, Any]) -> None:
+    path = "wengert-trace.json.gz"
+    if arguments[:1] == ["--trace"] and arguments[1:]:
+        _, path, *arguments = arguments
+    if not arguments or not (arguments[0][:2] in ("-c", "-m") or os.path.exists(arguments[0])):
+        _refuse(f"profile needs a script that exists, -m or -c\n{_USAGE}")
+    if not os.access(os.path.dirname(path) or ".", os.W_OK) or os.path.isdir(path):
+        _refuse(f"can't write the trace to {path!r}; choose another place with --trace")
+    with importlib.import_module("wengert._impl.api.profiling.report").profiling(path):
+        _run(arguments, namespace)
+
+
 def _run(arguments: list[str], namespace: dict[str, Any]) -> None:
     first, *rest = arguments or [""]
     option, value = first[:2], first[2:]
@@ -131,6 +145,8 @@ def _run(arguments: list[str], namespace: dict[str, Any]) -> None:
         print(_USAGE)
     elif first in ("-V", "--version"):
         print(f"wengert {wengert.__version__}")
+    elif first == "profile":
+        _profile(rest, namespace)
     elif first in ("enable", "disable", "status"):
         importlib.import_module("wengert.compat._environment").main(first, rest)
     elif first in ("", "-"):

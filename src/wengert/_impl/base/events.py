@@ -1,10 +1,13 @@
-"""The listeners of `monitoring`, and the events that tracing and compiling record for them."""
+"""The events that tracing, compiling and running record, for `monitoring` and the profiler."""
 
 from __future__ import annotations
 
+import enum
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 TRACING = "/jax/core/compile/jaxpr_trace_duration"
@@ -51,3 +54,50 @@ def timed(event: str, fun_name: str) -> Iterator[None]:
 def record_cache_lookup(is_hit: bool) -> None:
     for event in ("compile_requests_use_cache", "cache_hits" if is_hit else "cache_misses"):
         occurrences.notify((f"/jax/compilation_cache/{event}",), {})
+
+
+class Phase(enum.Enum):
+    """What a thread is doing. One phase may interrupt another."""
+
+    IMPORTING = "imports"
+    TRACING = "tracing"
+    COMPILING = "compiling"
+    RUNNING = "running"
+
+
+# A profiler's: the first gives a context around each phase. The second is told of each function
+# that is traced in order to be compiled, and how that differs from its earlier traces.
+phase_watcher: Callable[[Phase, str], AbstractContextManager[None]] | None = None
+new_traces = Channel()
+
+_SLOW_SECONDS = 2.0
+_compiling = threading.local()
+
+
+def phase(kind: Phase, name: str = "") -> AbstractContextManager[None]:
+    return nullcontext() if phase_watcher is None else phase_watcher(kind, name)
+
+
+def compiled_name() -> str:
+    """That of the function that this thread is compiling."""
+    return getattr(_compiling, "name", "an operation")
+
+
+@contextmanager
+def compiling(name: str, count_operations: Callable[[], int]) -> Iterator[None]:
+    """On a terminal, a compilation that takes long says so."""
+
+    def announce() -> None:
+        print(f"wengert: compiling {name}, {count_operations():,} operations", file=sys.stderr)
+
+    outer, _compiling.name = compiled_name(), name
+    notice = threading.Timer(_SLOW_SECONDS, announce)
+    try:
+        with suppress(AttributeError, ValueError, RuntimeError):  # no stream, or no thread
+            if sys.stderr.isatty():
+                notice.start()
+        with phase(Phase.COMPILING, name), timed(COMPILING, name) if is_timing() else nullcontext():
+            yield
+    finally:
+        notice.cancel()
+        _compiling.name = outer

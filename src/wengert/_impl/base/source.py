@@ -23,10 +23,29 @@ _METADATA_TYPES = {"__name__": str, "__qualname__": str, "__annotations__": dict
 class Source:
     """Where an operation came from: a place in the user's code, and the enclosing named scopes."""
 
-    __slots__ = ("code", "offset", "scope")
+    __slots__ = ("code", "offset", "scope", "caller")
+    keeps_callers = False  # a profiler wants them, and they cost more than tracing does
 
-    def __init__(self, code: CodeType | None, offset: int, scope: tuple[str, ...]) -> None:
-        self.code, self.offset, self.scope = code, offset, scope
+    def __init__(
+        self,
+        code: CodeType | None,
+        offset: int,
+        scope: tuple[str, ...],
+        caller: Source | None = None,
+    ) -> None:
+        self.code, self.offset, self.scope, self.caller = code, offset, scope, caller
+
+    @property
+    def line(self) -> int:
+        lines = self.code.co_lines() if self.code else ()
+        return next((n or 0 for start, end, n in lines if start <= self.offset < end), 0)
+
+    def stack(self) -> list[Source]:
+        """This place, and then those of its callers that are known."""
+        places = [self]
+        while (caller := places[-1].caller) is not None:
+            places.append(caller)
+        return places
 
     @property
     def name_stack(self) -> str:
@@ -35,8 +54,7 @@ class Source:
     def __str__(self) -> str:
         if self.code is None:
             return "an unknown line"
-        line = next((n for start, end, n in self.code.co_lines() if start <= self.offset < end), 0)
-        return f"{self.code.co_filename}:{line} ({self.code.co_qualname})"
+        return f"{self.code.co_filename}:{self.line} ({self.code.co_qualname})"
 
 
 def register_exclusion(path: str) -> None:
@@ -61,9 +79,20 @@ def user_source(scope: tuple[str, ...] = ()) -> Source:
     while frame is not None:
         code = frame.f_code
         if not (_is_ours.get(code.co_filename) or is_library_file(code.co_filename)):
-            return Source(code, frame.f_lasti, scope)
+            caller = _callers(frame) if Source.keeps_callers else None
+            return Source(code, frame.f_lasti, scope, caller)
         frame = frame.f_back
     return Source(None, 0, scope)
+
+
+def _callers(frame: FrameType) -> Source | None:
+    frames, chain = [], None
+    while (frame := frame.f_back) is not None:  # type: ignore[assignment]
+        if not is_library_file(frame.f_code.co_filename):
+            frames.append(frame)
+    for frame in reversed(frames):
+        chain = Source(frame.f_code, frame.f_lasti, (), chain)
+    return chain
 
 
 def at_user_line(message: str) -> str:

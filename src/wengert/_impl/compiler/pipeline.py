@@ -15,6 +15,7 @@ from wengert._impl.compiler.loop_ir.verifying import InvalidProgram, verify
 from wengert._impl.compiler.lowering.equations import lower
 from wengert._impl.compiler.options import Options
 from wengert._impl.compiler.preparation import set_aside
+from wengert._impl.compiler.repeats import share_repeats
 from wengert._impl.compiler.schedule.grouping import group_steps
 from wengert._impl.compiler.schedule.memory import (
     MemoryPlan,
@@ -23,6 +24,7 @@ from wengert._impl.compiler.schedule.memory import (
     plan_memory,
     verify_plan,
 )
+from wengert._impl.compiler.schedule.sequencing import mark_cold
 from wengert._impl.compiler.schedule.tasks import share_among_threads
 from wengert._impl.compiler.simplify.rewrites import optional_rewrites
 from wengert._impl.compiler.simplify.trace import simplify
@@ -82,21 +84,34 @@ def _has_symbolic_sizes(request: Request) -> bool:
     return not all(is_static(*x.shape) for x in request.jaxpr.in_avals)
 
 
+def _share_repeats(jaxpr: Jaxpr, request: Request) -> Jaxpr:
+    if _has_symbolic_sizes(request) or not request.options.allows("share_repeats"):
+        return jaxpr
+    return share_repeats(jaxpr, request.options.target)
+
+
 def _group(program: Program, request: Request) -> Program:
-    group_steps(program.body, request.options.allows("fuse_steps"))
+    for body in program.bodies():
+        group_steps(body, request.options.allows("fuse_steps"))
     return program
 
 
 def _share_loops(program: Program, request: Request) -> Program:
-    if request.options.allows("share_loops"):
-        share_among_threads(program.body)
+    for body in program.bodies() if request.options.allows("share_loops") else ():
+        share_among_threads(body)
+    return program
+
+
+def _mark_cold(program: Program, request: Request) -> Program:
+    if not _has_symbolic_sizes(request) and request.options.allows("mark_cold"):
+        mark_cold(program.body)
     return program
 
 
 def _plan_memory(program: Program, request: Request) -> Scheduled:
     if request.options.allows("borrow_outputs"):
         borrow_outputs(program)
-    return Scheduled(program, plan_memory(program.body, _has_symbolic_sizes(request)))
+    return Scheduled(program, plan_memory(program, _has_symbolic_sizes(request)))
 
 
 PASSES = (
@@ -105,9 +120,11 @@ PASSES = (
     Pass("swap_products", _swap_products, JAXPR),
     Pass("prepare", _prepare, JAXPR),
     Pass("block", lambda jaxpr, request: in_blocks(jaxpr, request.options), JAXPR),
+    Pass("share_repeats", _share_repeats, JAXPR),
     Pass("lower", lambda jaxpr, request: lower(jaxpr, request.reused, request.options), LOOP_IR),
     Pass("group", _group, LOOP_IR),
     Pass("share_loops", _share_loops, LOOP_IR),
+    Pass("mark_cold", _mark_cold, LOOP_IR),
     Pass("plan_memory", _plan_memory, SCHEDULED),
 )
 OPTIONAL_REWRITES = (
@@ -115,6 +132,7 @@ OPTIONAL_REWRITES = (
     *("hoist", "unstacked_carry", "swap_products", "remove_copies", "swap_carries", "fuse_steps"),
     *("continue_sums", "prepare", "block_tables", "block_loops", "skip_masked"),
     *("share_loops", "share_sequences", "share_loads", "pack_once", "borrow_outputs"),
+    *("share_repeats", "mark_cold"),
 )
 
 

@@ -12,7 +12,9 @@ from wengert._impl.core.avals import shaped
 from wengert._impl.core.primitive import Control, Family, Movement, Primitive, builtin
 from wengert._impl.ops import bitwise, elementwise, reduce
 from wengert._impl.ops.dot import dot_general_p
+from wengert._impl.ops.families import elementwise as elementwise_primitive
 from wengert._impl.ops.ragged import Ragged
+from wengert._impl.ops.threefry import threefry_numpy
 
 _RENAMED = {
     "select_n": "select",
@@ -120,6 +122,17 @@ class MatrixCall(NamedTuple):
         return f"batched_{self.name}"
 
 
+class LuCall(NamedTuple):
+    """A `foreign_call` that gives the results of `lu` for square real matrices, one at a time."""
+
+    batch_size: int
+    order: int
+    dtype: np.dtype
+
+    def __repr__(self) -> str:
+        return "lu"
+
+
 # The array with an update written at fixed `starts`, its elements `steps` apart.
 spaced_update_p = builtin(
     "spaced_update", lambda x, update, *, starts, steps: x, movement=Movement.UPDATE
@@ -146,3 +159,14 @@ parallel_map_p = higher_order(
     ],
     control=Control.MAP,
 )
+
+# A jaxpr that is compiled once, however many equations call it.
+function_call_p = higher_order(
+    "function_call", lambda *avals, jaxpr: jaxpr.out_avals, control=Control.CALL
+)
+
+# The two results of `threefry2x32`.
+HASH_WORDS = [
+    elementwise_primitive(name, "u", lambda *words, i=i: threefry_numpy(*words)[i])
+    for i, name in enumerate(["threefry_first", "threefry_second"])
+]

@@ -42,6 +42,12 @@ WIDEST_IN_LANES = 256  # elements for each row, in values that have the rows as 
 BLOCK_ELEMENTS = 512  # in a loop's usual value
 BLOCKED_PRODUCT_ROWS = 64
 
+# Repeated stretches
+FEWEST_SHARED = 1000  # equations that calls must save, or none is made
+SHORTEST_STRETCH = 48  # equations. The longest is about three times that.
+NEAR_ANCHORS = 16  # a value that is read within so many might have stayed in the cache
+SHARED_VALUE_BYTES = 256 << 10  # the largest mean size of a function's values
+
 # Lowering
 
 DEEPEST_EXPRESSION = 96  # nested operations, which bounds recursion and the size of a kernel
@@ -88,12 +94,17 @@ SHARED_MATRIX_BYTES = 64 << 10  # a larger right operand is too costly to pack f
 COMPACT_ROW_BYTES = 256  # a right operand with rows this short needs no packing
 MATMUL_ROWS = 48  # the fewest rows of a tile that keep a matrix product efficient
 TRANSPOSED_ROWS = 16  # that a transposition turns over at once
-MOST_CARRIED = 64  # small arrays that a loop keeps in registers. LLVM is slow to place more.
+MOST_CARRIED = 64  # vectors that a loop keeps in registers. LLVM is slow to place more.
 LONGEST_FUNCTION = 250  # steps
 WIDEST_STRIDE = 4  # up to this, a strided access is whole vectors and a shuffle
 TASK_SCRATCH_BYTES = 64 << 20  # for the temporaries of a loop whose steps run on threads
+UNOPTIMISED_WORK = 12  # that each operand of a step adds, in code that is not optimised
+NEGLIGIBLE = 20  # one part in so many of a program's time
+SHORTEST_COLD = 100  # operands of steps. Fewer compile sooner than a further part would.
 
 # Emission
+MOST_INLINED_GROUPS = 32  # in one block. More are called, so that equal ones share their code.
+ALWAYS_INLINED_WORK = 1 << 7
 
 INLINED_WORK = 1 << 13  # inside a loop, a group this small costs less than calling it would
 MOST_LOOP_TASKS = 256
@@ -105,6 +116,7 @@ LONG_OPERATION = 12  # the cost from which an operation takes LLVM a millisecond
 MOST_INLINED = 12  # such operations in one function
 SCALAR_SIZE = 3  # up to this many elements, shuffles would cost more than vectors save
 WIDEST_TRANSPOSED_BLOCK = 8  # a larger one takes LLVM three times as long, for little gain
+TIMED_WORK = 1 << 14  # inside a loop, a profile has no entry for a step that does less
 BRIEF_WORK = 1 << 16  # a program that does less keeps the GIL
 
 # Shared routines
@@ -134,3 +146,4 @@ BATCHED_ELEMENTS = 1 << 14  # in one operand or result, so that a vector of them
 BATCHED_PANEL_ROWS = 48  # from here, several reflectors are applied in one pass
 BATCHED_TASK_WORK = 1 << 15  # operations on vectors
 MOST_BATCHED_TASKS = 1024
+OWN_LU_ORDER = 160  # up to here, one matrix is factored sooner than LAPACK would

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from wengert._impl.base import config
+from wengert._impl.base import config, events
 from wengert._impl.base.callers import for_user
 from wengert._impl.base.config import trace_context
 from wengert._impl.base.lists import either, merge, where, where_not
@@ -27,6 +27,7 @@ from wengert._impl.control.trace_cache import (
     explain_miss,
     log,
     note_compilation,
+    reasons_for_miss,
     traces_of,
     tracing,
 )
@@ -145,7 +146,9 @@ def trace_body(
     description, trees = f"the function {function_name(owner)} for {purpose}", []
     names = names or functools.partial(leaf_names, function, in_tree)
     if config.explain_cache_misses.value and traces:
-        explain_miss(description, key, traces, names)
+        explain_miss(description, reasons_for_miss(key, traces, names))
+    if events.new_traces.listeners and traces and may_compile():
+        events.new_traces.notify((owner, reasons_for_miss(key, traces, names)), {})
 
     def flat(*leaves: Any) -> list[Any]:
         results, tree = flatten_results(function(*in_tree.unflatten(leaves)), description)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 import sys
 import weakref
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -85,27 +85,34 @@ def log(message: str) -> None:
     importlib.import_module("logging").getLogger(name).warning(message)
 
 
-def tracing(name: str, purpose: str) -> AbstractContextManager[None]:
+@contextmanager
+def tracing(name: str, purpose: str) -> Iterator[None]:
     """Enter this to trace a function. Traces for `jit` are monitored, and may be forbidden."""
     if purpose == "jit" and config.no_tracing.value:
         message = f"re-tracing function {name} for `jit`, but 'no_tracing' is set"
         raise RuntimeError(at_user_line(message))
     is_timed = purpose == "jit" and events.is_timing()
-    return events.timed(events.TRACING, name) if is_timed else nullcontext()
+    with events.timed(events.TRACING, name) if is_timed else nullcontext():
+        with events.phase(events.Phase.TRACING, name):
+            yield
+
+
+def _count_operations(jaxpr: Jaxpr) -> int:
+    inner = (x for eqn in jaxpr.eqns for x in eqn.inner_jaxprs())
+    return len(jaxpr.eqns) + sum(map(_count_operations, inner))
 
 
 def note_compilation(jaxpr: Jaxpr, name: str, compile: Callable[[], Any]) -> None:
-    """Call before running `jaxpr` as native code. The first call is logged and timed, if wanted.
+    """Call before running `jaxpr` as native code. The first call compiles it, and says so.
 
-    `compile` must keep its result: it is called only to be timed.
+    `compile` must keep its result, since the caller then asks for it again.
     """
 
     def announce() -> None:
         if config.log_compiles.value:
             log(f"Compiling {name} for argument types {tuple((jaxpr.general or jaxpr).in_avals)}.")
-        if events.is_timing():
-            with events.timed(events.COMPILING, name):
-                compile()
+        with events.compiling(name, lambda: _count_operations(jaxpr)):
+            compile()
 
     (jaxpr.general or jaxpr).memoize("compiled", announce)
 
@@ -131,12 +138,15 @@ def _differences(new: Signature, old: Signature, names: Callable[[], list[str]])
     return changes
 
 
-def explain_miss(
-    description: str, signature: Signature, traces: Traces, names: Callable[[], list[str]]
-) -> None:
-    """Log how `signature` differs from the nearest one that was traced before."""
+def reasons_for_miss(
+    signature: Signature, traces: Traces, names: Callable[[], list[str]]
+) -> list[str]:
+    """How `signature` differs from the nearest one that was traced before."""
     earlier = [old for old in traces.bodies if old.variant == signature.variant]
     changes = min((_differences(signature, old, names) for old in earlier), key=len, default=None)
-    reasons = changes or ["it has no stored trace: it is a new function, or it closes over tracers"]
+    return changes or ["it has no stored trace: it is a new function, or it closes over tracers"]
+
+
+def explain_miss(description: str, reasons: list[str]) -> None:
     listed = "".join(f"\n  * {reason}" for reason in reasons)
     log(f"TRACING CACHE MISS at {user_source()}. Tracing {description}, because:{listed}")

@@ -151,8 +151,9 @@ class Jaxpr:
     @cached_property
     def primitives(self) -> frozenset[Primitive]:
         """Every primitive in the program, at any depth."""
-        inner = (jaxpr.primitives for eqn in self.eqns for jaxpr in eqn.inner_jaxprs())
-        return frozenset(eqn.primitive for eqn in self.eqns).union(*inner)
+        outer = [eqn for eqn in self.eqns if eqn.params and eqn.primitive.movement is None]
+        inner = (jaxpr.primitives for eqn in outer for jaxpr in eqn.inner_jaxprs())
+        return frozenset([eqn.primitive for eqn in self.eqns]).union(*inner)
 
     @cached_property
     def wide_equations(self) -> frozenset[Equation]:
@@ -166,8 +167,11 @@ class Jaxpr:
         seen = set(self.outvars)
         dying = []
         for eqn in reversed(self.eqns):
-            last = [x for x in dict.fromkeys(eqn.invars) if type(x) is Var and x not in seen]
-            seen.update(last)
+            last = []
+            for x in eqn.invars:
+                if x not in seen and type(x) is Var:
+                    seen.add(x)
+                    last.append(x)
             dying.append(last)
         return dying[::-1]
 
@@ -227,10 +231,13 @@ class ClosedJaxpr:
     __repr__ = pretty_print
 
 
+_PROGRAMS = (Jaxpr, ClosedJaxpr)
+
+
 def jaxprs_in(params: dict[str, Any]) -> Iterator[Jaxpr]:
     for value in params.values():
         for item in value if isinstance(value, tuple) else (value,):
-            if isinstance(item, Jaxpr | ClosedJaxpr):
+            if isinstance(item, _PROGRAMS):
                 yield item.jaxpr
 
 

@@ -162,10 +162,17 @@ class StagingTrace(Trace):
         if config.eager_constant_folding.value and _is_constant(primitive, args, params):
             with config.eager_constant_folding(False), use_trace(type(state).trace):
                 return state.trace.process_primitive(primitive, args, params)
-        outvars = self.record(primitive, list(map(self.atom_of, args)), params)
+        atoms, avals = [], []
+        for x in args:
+            atom = x.atom if type(x) is StagedTracer and x._trace is self else self.atom_of(x)
+            atoms.append(atom)
+            avals.append(atom.aval)
         if primitive.multiple_results:
-            return [StagedTracer(self, var) for var in outvars]
-        return StagedTracer(self, outvars[0])
+            return [StagedTracer(self, var) for var in self.record(primitive, atoms, params)]
+        result, effects = abstract_result(primitive, avals, params)
+        var = Var(result)
+        self.eqns.append(Equation(primitive, atoms, [var], params, effects, current_source()))
+        return StagedTracer(self, var)
 
     def process_composition(
         self, name: str, compute: Callable[[], Any], args: Sequence[Any], params: dict[str, Any]

@@ -86,7 +86,9 @@ def current_source() -> Source:
     source = state.source
     if source is None:
         return user_source(state.scope)
-    return Source(source.code, source.offset, state.scope + source.scope) if state.scope else source
+    if not state.scope:
+        return source
+    return Source(source.code, source.offset, state.scope + source.scope, source.caller)
 
 
 class use_trace:

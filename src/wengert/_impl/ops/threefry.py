@@ -36,7 +36,7 @@ from wengert._impl.ops.slicing import concatenate, pad, slice_in_dim
 from wengert._impl.transforms.tangents import zero_tangent
 
 # Five groups of four rounds, each followed by an injection of the key.
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24)) * 2 + ((13, 15, 26, 6),)
+ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24)) * 2 + ((13, 15, 26, 6),)
 PARITY = 0x1BD11BDA
 _MASK = 0xFFFFFFFF
 _HANDFUL = 8  # blocks up to which Python's integers beat a hundred NumPy calls
@@ -45,7 +45,7 @@ _HANDFUL = 8  # blocks up to which Python's integers beat a hundred NumPy calls
 def _hash_integers(k0: int, k1: int, x0: int, x1: int) -> tuple[int, int]:
     k2 = k0 ^ k1 ^ PARITY
     x0, x1 = x0 + k0, (x1 + k1) & _MASK
-    for group, rotations in enumerate(_ROTATIONS, 1):
+    for group, rotations in enumerate(ROTATIONS, 1):
         for r in rotations:
             x0 += x1
             x1 = ((x1 << r | x1 >> 32 - r) ^ x0) & _MASK
@@ -54,7 +54,7 @@ def _hash_integers(k0: int, k1: int, x0: int, x1: int) -> tuple[int, int]:
     return x0 & _MASK, x1
 
 
-def _threefry_numpy(*operands: np.ndarray) -> Sequence[np.ndarray]:
+def threefry_numpy(*operands: np.ndarray) -> Sequence[np.ndarray]:
     blocks = np.broadcast(*operands)
     if blocks.size <= _HANDFUL:
         words = np.array([_hash_integers(*map(int, block)) for block in blocks], U32).reshape(-1, 2)
@@ -64,7 +64,7 @@ def _threefry_numpy(*operands: np.ndarray) -> Sequence[np.ndarray]:
     x0, x1, carried = (np.empty(blocks.shape, U32) for _ in range(3))
     np.add(first, k0, x0)
     np.add(second, k1, x1)
-    for group, rotations in enumerate(_ROTATIONS, 1):
+    for group, rotations in enumerate(ROTATIONS, 1):
         for r in rotations:
             x0 += x1
             np.right_shift(x1, 32 - r, carried)
@@ -80,7 +80,7 @@ def _threefry_numpy(*operands: np.ndarray) -> Sequence[np.ndarray]:
 def _threefry_decomposition(k0: Any, k1: Any, x0: Any, x1: Any) -> list[Any]:
     k2 = bitwise_xor(bitwise_xor(k0, k1), scalar(PARITY, U32))
     x0, x1 = add(x0, k0), add(x1, k1)
-    for group, rotations in enumerate(_ROTATIONS, 1):
+    for group, rotations in enumerate(ROTATIONS, 1):
         for r in rotations:
             x0 = add(x0, x1)
             carried = shift_right_logical(x1, scalar(32 - r, U32))
@@ -110,7 +110,7 @@ threefry2x32_p = builtin(
     "threefry2x32",
     _threefry_shape,
     multiple_results=True,
-    numpy_rule=_threefry_numpy,
+    numpy_rule=threefry_numpy,
     decomposition=_threefry_decomposition,
     batch=_threefry_batch,
     jvp=_threefry_jvp,

@@ -10,6 +10,7 @@ from typing import Any
 
 from wengert._impl.backends.cpu import engine
 from wengert._impl.backends.cpu.backend import Code
+from wengert._impl.base import events
 from wengert._impl.base.caching import cached_property
 from wengert._impl.base.config import trace_context
 from wengert._impl.control.spmd.erasure import erased
@@ -21,11 +22,11 @@ from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.trace import Tracer, escaped_tracer_error
 from wengert._impl.devices.placement import is_on_host, output_shardings
 from wengert._impl.runtime.general_code import GeneralCode
-from wengert._impl.runtime.native_program import KernelTime, NativeProgram
+from wengert._impl.runtime.native_program import NativeProgram, TimedCall
 from wengert._impl.runtime.placed_executable import with_partitions, with_placement
 
 # While there are any, programs time their kernels, and each listener is told after each call.
-kernel_listeners: list[Callable[[list[KernelTime]], None]] = []
+kernel_listeners: list[Callable[[TimedCall], None]] = []
 
 
 @cache
@@ -61,10 +62,17 @@ class Executable:
             self._computed_part(jaxpr.general or jaxpr),
             [i for i in donated if i not in self._forwarded],
         )
-        self._native = None
-        if _has_native_code():
-            self._native = NativeProgram(self._computing, self._reused, code=self._shared_code())
-        self.keeps_inputs = bool(donated) or self._computing is not jaxpr or self._native is None
+        self._is_native, self._name = _has_native_code(), events.compiled_name()
+        if self._is_native:
+            self._program()
+        self.keeps_inputs = bool(donated) or self._computing is not jaxpr or not self._is_native
+
+    @cached_property
+    def _native(self) -> NativeProgram:
+        return NativeProgram(self._computing, self._reused, code=self._shared_code())
+
+    def _program(self) -> NativeProgram:
+        return self._timed if kernel_listeners else self._native
 
     def prepare(self) -> None:
         """Compile now. Code for the host always has been."""
@@ -84,12 +92,11 @@ class Executable:
     @property
     def call(self) -> Callable[..., Any]:
         """A function from arrays to the results, or to None unless their types match exactly."""
-        if self._native is None or self.donated or kernel_listeners:
+        if not self._is_native or self.donated or kernel_listeners:
             return self._run_if_matching
         return self._call_and_forward if self.keeps_inputs else self._native.call
 
     def _call_and_forward(self, *args: Any) -> Sequence[Any] | None:
-        assert self._native is not None
         results = self._native.call(*args)
         return None if results is None else self._with_forwarded(iter(results), args)
 
@@ -104,7 +111,7 @@ class Executable:
 
     def run(self, args: Sequence[Any]) -> Sequence[Any]:
         """The results for concrete arrays of the right shapes and dtypes."""
-        if self._native is None:
+        if not self._is_native:
             results: Sequence[Any] = evaluate_on_numpy(self.jaxpr, args)
         elif is_checking_floats():
             results = self._run_checked(args)
@@ -125,8 +132,7 @@ class Executable:
         return results
 
     def _run_natively(self, args: Sequence[Any], consume: bool) -> Sequence[Any]:
-        native = self._timed if kernel_listeners else self._native
-        assert native is not None
+        native = self._program()
         if (
             not (self.keeps_inputs or kernel_listeners)
             and (results := native.call(*args)) is not None
@@ -148,7 +154,7 @@ class Executable:
             )
         for i in self.donated if consume else ():
             args[i].delete()
-        fresh = iter(native.call_and_report(given, kernel_listeners))
+        fresh = iter(native.call_and_report(given, self._name, kernel_listeners))
         computed = (
             ConcreteArray(atom.aval, given[self._reused[i]].storage)
             if i in self._reused
@@ -162,7 +168,7 @@ class Executable:
         return NativeProgram(self._computing, self._reused, timed=True)
 
     def _inspected(self) -> NativeProgram:
-        if self._native is None:
+        if not self._is_native:
             raise RuntimeError("There is no native code to show: this function runs on NumPy.")
         return self._native
 

@@ -14,7 +14,7 @@ from wengert._impl.core.constants import Constant
 from wengert._impl.core.jaxpr import Jaxpr, Var
 from wengert._impl.ops.axis_primitives import Span
 
-_PLAIN = (int, bool, float, complex, str, type(None))
+_PLAIN = frozenset([int, bool, float, complex, str, bytes, type(None), Span])
 
 
 class _Opaque(Exception):
@@ -24,6 +24,7 @@ class _Opaque(Exception):
 class _Describer:
     def __init__(self) -> None:
         self._digests: dict[Jaxpr, str] = {}
+        self._dtypes: dict[np.dtype, str] = {}  # NumPy is slow to name them
         self._avals: dict[ShapedArray, str] = {}
 
     def aval(self, aval: ShapedArray) -> str:
@@ -35,7 +36,11 @@ class _Describer:
         return f"{self.aval(array.aval)}={array.storage.tobytes().hex()}"
 
     def parameter(self, value: Any) -> str:
-        if type(value) in (*_PLAIN, Span) or isinstance(value, np.dtype | enum.Enum):
+        if type(value) in _PLAIN or isinstance(value, enum.Enum):
+            return repr(value)
+        if isinstance(value, np.dtype):
+            return self._dtypes.get(value) or self._dtypes.setdefault(value, repr(value))
+        if type(value) is tuple and _PLAIN.issuperset(map(type, value)):
             return repr(value)
         if isinstance(value, tuple):
             return f"{type(value).__name__}({','.join(map(self.parameter, value))})"

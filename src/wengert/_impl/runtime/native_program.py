@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,9 +17,8 @@ from wengert._impl.backends.cpu.native_call import NativeCall, make_call
 from wengert._impl.backends.cpu.system.scratch import NO_SCRATCH_STATUS
 from wengert._impl.backends.llvm.host import host_target
 from wengert._impl.backends.protocol import Artefact
-from wengert._impl.base import config
+from wengert._impl.base import config, events
 from wengert._impl.base.dtypes import storage_dtype
-from wengert._impl.base.source import Source
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.avals import shaped
 from wengert._impl.core.jaxpr import Jaxpr
@@ -29,13 +29,17 @@ from wengert._impl.runtime.user_code import without_user_code
 
 if TYPE_CHECKING:
     from wengert._impl.backends.cpu.compilation import Compilation
+    from wengert._impl.backends.cpu.emit.timing import Timers
 
 
-class KernelTime(NamedTuple):
+class TimedCall(NamedTuple):
+    """One call of a program that is being profiled."""
+
     name: str
-    source: Source
+    timers: Timers
     start_ns: int
-    duration_ns: int
+    end_ns: int
+    table: np.ndarray  # for each step: its ticks and runs in this call, and when it last started
 
 
 def _raise_for(status: int) -> None:
@@ -93,10 +97,10 @@ class NativeProgram:
         self, jaxpr: Jaxpr, reused: dict[int, int], timed: bool = False, code: Code | None = None
     ) -> None:
         self._jaxpr, self._reused, self._is_timed = jaxpr, reused, timed
-        self._timed_steps: list[tuple[str, Source]] = []
-        code = code or self._code_of(jaxpr)
+        self._timers: Timers | None = None
+        with events.phase(events.Phase.COMPILING):
+            code = code or self._code_of(jaxpr)
         avals = [aval for i, aval in enumerate(jaxpr.out_avals) if i not in reused]
-        avals += [shaped((len(self._timed_steps), 2, 2), np.dtype(np.int64))] * timed
         self._arena_bytes, self._thread_bytes = code.arena_bytes, code.thread_bytes
         self.call = _call_of(code, jaxpr.in_avals, avals)
 
@@ -121,22 +125,23 @@ class NativeProgram:
         compile = lambda: compile_sealed(sealed, backend, self._reused)
         if digest is None:
             code = backend.load(artefact := compile())
-            self._timed_steps = artefact.local.timed_steps()
+            self._timers = artefact.local.emitted.timers
         else:
             key = f"{digest} {self._reused} {sealed.flags}"
             code = program_cache.load(backend, key, compile, is_shared=not sites)
         return _prepared(code, sealed.data)
 
     def call_and_report(
-        self, args: Sequence[Any], listeners: Sequence[Callable[..., None]]
+        self, args: Sequence[Any], name: str, listeners: Sequence[Callable[[TimedCall], None]]
     ) -> Sequence[Any]:
-        results = self.call(*args)
+        if (timers := self._timers) is None:
+            results = self.call(*args)
+        else:
+            before, start = timers.table * (1, 1, 0), time.perf_counter_ns()
+            with events.phase(events.Phase.RUNNING):
+                results = self.call(*args)
+            call = TimedCall(name, timers, start, time.perf_counter_ns(), timers.table - before)
+            for listener in listeners:
+                listener(call)
         assert results is not None
-        if not self._is_timed:
-            return results
-        times = (results[-1].storage @ [1_000_000_000, 1]).tolist()
-        steps = zip(self._timed_steps, times)
-        kernels = [KernelTime(*step, start, end - start) for step, (start, end) in steps]
-        for listener in listeners:
-            listener(kernels)
-        return results[:-1]
+        return results

@@ -79,22 +79,29 @@ class CpuBackend(NamedTuple):
     def identity(self) -> str:
         return engine.environment(self.target)
 
+    def _compiler(self) -> Any:
+        with engine.lock, rare_collections():  # a child forked meanwhile could never finish it
+            return importlib.import_module("wengert._impl.backends.cpu.compilation")
+
     def stages(self, jaxpr: Jaxpr, reused: dict[int, int]) -> Compilation:
         """The loop IR and the LLVM IR. A program that is found in a cache needs neither."""
-        with engine.lock, rare_collections():  # a child forked meanwhile could never finish it
-            compilation = importlib.import_module("wengert._impl.backends.cpu.compilation")
-        return compilation.compile_program(jaxpr, reused, self.target, self.timed)
+        compiler = self._compiler()
+        scheduled = compiler.schedule(jaxpr, reused, self.target, self.timed)
+        return compiler.emit(scheduled, compiler.new_module(self.target), self.timed)
 
     def compile(self, jaxpr: Jaxpr, reused: dict[int, int]) -> Artefact:
-        stages = self.stages(jaxpr, reused)
-        module, is_brief = stages.emitted.module, stages.is_brief()
+        compiler = self._compiler()
+        if self.target == host_target():
+            scheduled = compiler.schedule(jaxpr, reused, self.target, self.timed)
+            with engine.compiling(compiler.new_module(self.target), self.caches_text) as job:
+                stages = compiler.emit(scheduled, job.module, self.timed)
+                code = job.finish(also=routines_for(stages.is_brief()))
+        else:
+            stages = self.stages(jaxpr, reused)
+            code = (engine.compile_object(stages.emitted.module),)
+        module = stages.emitted.module
         # A callback's symbol means something to one module alone.
         calls_back = any(isinstance(x, HostImport) for x in module.dependencies.values())
-        if self.target == host_target():
-            is_stored = self.caches_text or calls_back
-            code = engine.object_code(module, is_stored, also=routines_for(is_brief))
-        else:
-            code = (engine.compile_object(module),)
         programs = map(_described, filter(None, [stages, stages.preparation]), module.exports)
         details = {"programs": list(programs), "needs": list(module.dependencies)}
         is_local = calls_back or self.timed or stages.plan.has_symbolic_sizes

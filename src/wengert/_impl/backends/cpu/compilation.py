@@ -11,15 +11,20 @@ from wengert._impl.backends.cpu.emit.program import (
     emit_program,
     new_module,
 )
+from wengert._impl.backends.cpu.emit.timing import Timers
+from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.base.collector import rare_collections
-from wengert._impl.base.source import Source
 from wengert._impl.compiler import pipeline, tuning
 from wengert._impl.compiler.loop_ir import program as ir
 from wengert._impl.compiler.loop_ir.printing import format_program
 from wengert._impl.compiler.options import Options
+from wengert._impl.compiler.pipeline import Scheduled
 from wengert._impl.compiler.schedule.memory import MemoryPlan
 from wengert._impl.compiler.target import Target
 from wengert._impl.core.jaxpr import Jaxpr
+
+__all__ = ["Compilation", "emit", "new_module", "schedule"]
+_MAY_BE_LONG = (ir.Scan, ir.While, ir.WhileBackward, ir.NativeCall, ir.Scatter, ir.Call)
 
 
 class Compilation(NamedTuple):
@@ -33,7 +38,7 @@ class Compilation(NamedTuple):
         return first + format_program(self.program)
 
     def kernel_count(self) -> int:
-        steps = self.program.body.all_steps()
+        steps = (step for body in self.program.bodies() for step in body.all_steps())
         return sum(
             len(x.members) if isinstance(x, ir.Group) else isinstance(x, ir.Scatter) for x in steps
         )
@@ -42,32 +47,23 @@ class Compilation(NamedTuple):
         """Whether it is sure to end sooner than releasing and taking the GIL would be worth."""
         work = 0
         for step in self.program.body.all_steps():
-            if isinstance(step, ir.Scan | ir.While | ir.WhileBackward | ir.NativeCall | ir.Scatter):
+            if isinstance(step, _MAY_BE_LONG):
                 return False
             work += sum(x.work for x in step.members) if isinstance(step, ir.Group) else 1
         return work < tuning.BRIEF_WORK
 
-    def timed_steps(self) -> list[tuple[str, Source]]:
-        """A name and an origin for each step whose time the program records."""
-        return list(map(_describe, self.emitted.timed))
 
-
-def _describe(step: ir.Step) -> tuple[str, Source]:
-    if isinstance(step, ir.Group):
-        return "+".join(type(x).__name__.lower() for x in step.members), step.members[0].source
-    if isinstance(step, ir.Scatter):
-        return "scatter", step.kernel.source
-    if isinstance(step, ir.NativeCall):
-        return "call", step.eqn.source_info
-    return type(step).__name__.lower(), getattr(step, "source", Source(None, 0, ()))
+@rare_collections()
+def schedule(jaxpr: Jaxpr, reused: dict[int, int], target: Target, timed: bool) -> Scheduled:
+    options = Options.from_flags(target)
+    if timed:  # each repeat has lines of its own
+        options = options._replace(disabled=options.disabled | {"share_repeats"})
+    return pipeline.compile_jaxpr(jaxpr, reused, options)
 
 
 @rare_collections()
-def compile_program(
-    jaxpr: Jaxpr, reused: dict[int, int], target: Target, timed: bool = False
-) -> Compilation:
-    """`timed` adds an output, with the start and end of each step."""
-    program, plan, once = pipeline.compile_jaxpr(jaxpr, reused, Options.from_flags(target))
-    emitted = emit_program(program, plan, module := new_module(target), ENTRY, timed)
+def emit(scheduled: Scheduled, module: Module, timed: bool) -> Compilation:
+    program, plan, once = scheduled
+    emitted = emit_program(program, plan, module, ENTRY, Timers() if timed else None)
     preparation = once and Compilation(*once[:2], emit_program(*once[:2], module, PREPARE))
     return Compilation(program, plan, emitted, preparation)

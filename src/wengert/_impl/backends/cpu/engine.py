@@ -7,8 +7,8 @@ import marshal
 import os
 import sys
 import threading
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
@@ -17,7 +17,7 @@ import numpy as np
 from wengert._impl.backends.cpu import threads
 from wengert._impl.backends.cpu.system import scratch  # noqa: F401  (stored code needs its state)
 from wengert._impl.backends.llvm import codegen
-from wengert._impl.backends.llvm.builder import Import, Module, Routine
+from wengert._impl.backends.llvm.builder import Import, Module, Part, Routine
 from wengert._impl.backends.llvm.host import host_target
 from wengert._impl.base import disk_cache
 from wengert._impl.compiler.target import Target
@@ -81,52 +81,75 @@ def load(module: Module) -> Library:
 
 
 def object_code(module: Module, stored: bool = True, also: Sequence[Routine] = ()) -> ObjectCode:
-    """The code of `module`, from the disk cache if it is to be `stored` there.
+    """The code of `module`, from the disk cache if it is to be `stored` there."""
+    with compiling(module, stored) as job:
+        return job.finish(also)
 
-    The routines that it calls, and those in `also`, are compiled meanwhile and loaded.
-    """
-    target = module.target
-    with lock, codegen.Batch(target, threads.current_limit()) as batch:
-        needed = _missing([*module.dependencies.values(), *also], target)
-        main, started = _Job(batch, module, stored, is_last=not needed), {}
+
+@contextmanager
+def compiling(module: Module, stored: bool) -> Iterator[Job]:
+    """A block in which the parts of a long module are compiled while the rest is written."""
+    with lock, codegen.Batch(module.target, threads.current_limit()) as batch:
+        job = Job(batch, module, stored)
+        module.on_part = job.add_early
+        try:
+            yield job
+        finally:
+            module.on_part = None
+
+
+class Job:
+    """A module on its way through a batch. The disk cache may have some of its parts."""
+
+    def __init__(self, batch: codegen.Batch, module: Module, stored: bool) -> None:
+        self._batch, self.module, self._is_stored = batch, module, stored
+        self._parts: list[tuple[str, bytes | int]] = []  # a key, and code or its place in the batch
+
+    def add_early(self, part: Part) -> None:
+        self._is_stored = True  # a long program may well be edited
+        self._add(part)
+
+    def _add(self, part: Part, is_last: bool = False) -> None:
+        key = f"{environment(self.module.target)}\npart {part.optimize} {part.text}"
+        found = disk_cache.get(key) if self._is_stored else None
+        self._parts.append((key, found or self._batch.add(*part, is_last)))
+
+    def _add_rest(self, is_last: bool) -> None:
+        if not self._parts:
+            self.module.on_part = None
+        for part in (parts := self.module.parts(self._batch.threads)):
+            self._add(part, is_last and part is parts[-1])
+
+    def _code(self, results: Sequence[bytes]) -> ObjectCode:
+        for key, place in self._parts if self._is_stored else ():
+            if isinstance(place, int):
+                disk_cache.put(key, results[place])
+        return tuple(results[x] if isinstance(x, int) else x for _, x in self._parts)
+
+    def finish(self, also: Sequence[Routine] = ()) -> ObjectCode:
+        """The routines that it calls, and those in `also`, are compiled meanwhile and loaded."""
+        target, started = self.module.target, {}
+        needed = _missing([*self.module.dependencies.values(), *also], target)
+        self._add_rest(is_last=not needed)
         while needed:
             if (routine := needed.pop(0)).name not in started:
-                routine.build(own := Module(target))
-                started[routine.name] = routine, _Job(batch, own, True, is_last=False)
+                job = Job(self._batch, own := Module(target), stored=True)
+                routine.build(own)
+                job._add_rest(is_last=False)
+                started[routine.name] = routine, job
                 needed += _missing(own.dependencies.values(), target)
-        results = batch.results()
+        results = self._batch.results()
 
         def install(name: str) -> None:
             if name in started:
                 routine, job = started.pop(name)
                 for dependency in job.module.dependencies:
                     install(dependency)
-                _install_routine(routine, job.module, job.finish(results))
+                _install_routine(routine, job.module, job._code(results))
 
         for name in list(started):
             install(name)
-        return main.finish(results)
-
-
-class _Job:
-    """A module on its way through a batch, unless the disk cache has its code."""
-
-    def __init__(self, batch: codegen.Batch, module: Module, stored: bool, is_last: bool) -> None:
-        self.module = module
-        self._key = (
-            f"{environment(module.target)}\nmodule {module.optimize} {module}" if stored else None
-        )
-        self._found = self._key and disk_cache.get(self._key)
-        texts = [] if self._found else module.parts(batch.threads)
-        self._places = [batch.add(x, module.optimize, is_last and x is texts[-1]) for x in texts]
-
-    def finish(self, results: Sequence[bytes]) -> ObjectCode:
-        if self._found:
-            return marshal.loads(self._found)
-        code = tuple(results[place] for place in self._places)
-        if self._key:
-            disk_cache.put(self._key, marshal.dumps(code))
-        return code
+        return self._code(results)
 
 
 def compile_object(module: Module) -> bytes:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from hashlib import blake2b
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -13,6 +15,13 @@ from wengert._impl.compiler.target import Target
 from wengert._impl.core.sizes import Evaluator, Size
 
 _LEAST_PART = 8000  # characters of IR, which take LLVM longer than starting on a part does
+_EARLY_PART = 16000  # from which a part may end before its module does
+_SYMBOL = re.compile(r"@([\w.]+)")
+# Without these widths, LLVM splits 512-bit vectors in two on some processors.
+_ATTRIBUTES = (
+    'attributes #0 = { nounwind "min-legal-vector-width"="512" '
+    '"prefer-vector-width"="512" "probe-stack"="inline-asm" }'
+)
 
 
 class Variable:
@@ -52,9 +61,10 @@ class Function:
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._variables: list[Variable] = []
-        self._block = "entry"
+        self.block = "entry"
         self._count = 0
         self._sizes: dict[Size, Value] = {}
+        self.optimize = module.optimize
         self.late_slot = -1  # where, in the table that is its first argument, the late numbers are
 
     # Values
@@ -351,16 +361,16 @@ class Function:
             variable.value = phi
         with self.scope():
             yield loop
-        onward, is_empty = f"label %{self._block}", self._lines[-1] == f"{self._block}:"
+        onward, is_empty = f"label %{self.block}", self._lines[-1] == f"{self.block}:"
         if is_empty and self._lines[-2].endswith(f"%{loop.end}, {onward}"):
             # The last exit test branches straight back, which spares each turn a jump.
             self._lines[-2:] = [self._lines[-2].removesuffix(onward) + f"label %{header}"]
-            self._block = loop.exits[-1][0]
+            self.block = loop.exits[-1][0]
         else:
             self._lines.append(f"br label %{header}")
         for line, (variable, value) in enumerate(zip(variables, initial), first_line):
             self._lines[line] += (
-                f"[{value.text}, %{source}], [{variable.value.text}, %{self._block}]"
+                f"[{value.text}, %{source}], [{variable.value.text}, %{self.block}]"
             )
         self._join(loop.end, variables, loop.exits)
 
@@ -392,10 +402,10 @@ class Function:
 
     def _start(self, label: str) -> None:
         self._lines.append(f"{label}:")
-        self._block = label
+        self.block = label
 
     def _edge(self, variables: list[Variable]) -> _Edge:
-        return self._block, [variable.value for variable in variables]
+        return self.block, [variable.value for variable in variables]
 
     def _join(self, label: str, variables: list[Variable], edges: list[_Edge]) -> None:
         self._start(label)
@@ -437,6 +447,19 @@ class _Definition(NamedTuple):
     head: str
     body: str
     is_private: bool
+    optimize: bool
+
+
+class Part(NamedTuple):
+    """Some functions of a module, which compile apart from the others."""
+
+    text: str
+    optimize: bool
+
+
+def _name_of(content: str) -> str:
+    """Equal code has one name in every module, so a part's text is a key for its object code."""
+    return "f" + blake2b(content.encode(), digest_size=12).hexdigest()
 
 
 class Module:
@@ -448,9 +471,13 @@ class Module:
         self.exports: list[str] = []
         self.dependencies: dict[str, Routine | Import] = {}
         self._declarations: dict[str, str] = {}
-        self._functions: list[_Definition] = []
-        self._data: list[str] = []
-        self._names: dict[str, str] = {}
+        self._functions: dict[str, _Definition] = {}
+        self._data: dict[str, str] = {}
+        self.on_part: Callable[[Part], None] | None = None  # which is given parts as they are made
+        self._unsent: dict[bool, list[_Definition]] = {True: [], False: []}
+        self.shared: dict[
+            Any, str
+        ] = {}  # the names of functions, by keys that their emitters choose
         # Each gives some int64s of a table that is filled in for each value of the symbolic sizes.
         self.late_numbers: list[Callable[[Evaluator], Sequence[int]]] = []
         self._late_count = 0
@@ -476,22 +503,27 @@ class Module:
         last = "ret void" if function.result is None else "unreachable"
         body = "\n".join([*function._allocations, *function._lines, last])
         parameters = f"({', '.join(map(str, function.arguments))})"
+        name = export_as or _name_of(f"{function.optimize}{result}{parameters}{body}")
         if export_as is not None:
             self.exports.append(export_as)
-        elif (key := f"{parameters}{body}") in self._names:
-            return self._names[key]
-        name = export_as or self._names.setdefault(key, f"f{len(self._names)}")
-        self._functions.append(_Definition(f"{result} @{name}{parameters}", body, not export_as))
+        elif name in self._functions:
+            return name
+        head, unsent = f"{result} @{name}{parameters}", self._unsent[function.optimize]
+        self._functions[name] = _Definition(head, body, not export_as, function.optimize)
+        unsent.append(self._functions[name])
+        # Content chooses where a part ends, so an edit leaves the parts after it as they were.
+        least = _EARLY_PART if name[-1] in "0123" else 4 * _EARLY_PART
+        if self.on_part is not None and sum(len(x.body) for x in unsent) >= least:
+            self.on_part(Part(self._text(unsent), function.optimize))
+            unsent.clear()
         return name
 
     def data(self, content: bytes) -> str:
         """The name of read-only data."""
         escaped = "\\" + content.hex("\\") if content else ""
-        text = f'constant [{len(content)} x i8] c"{escaped}", align 64'
-        if text not in self._names:
-            self._names[text] = f"f{len(self._names)}"
-            self._data.append(f"@{self._names[text]} = private {text}")
-        return self._names[text]
+        name = _name_of(text := f'constant [{len(content)} x i8] c"{escaped}", align 64')
+        self._data[name] = f"@{name} = private {text}"
+        return name
 
     def declare(
         self, target: str | Routine | Import, result: Type | None, parameters: Sequence[Type]
@@ -506,30 +538,31 @@ class Module:
                 self.dependencies[name] = target
         return name
 
-    def parts(self, most: int) -> list[str]:
-        """Texts of about equal length that can be compiled apart, and then linked together."""
-        total = sum(len(x.body) for x in self._functions)
-        count = min(most, len(self._functions), total // _LEAST_PART + 1)
-        shares: list[list[_Definition]] = [[] for _ in range(count)]
-        for definition in sorted(self._functions, key=lambda x: -len(x.body)):
-            min(shares, key=lambda share: sum(len(x.body) for x in share)).append(definition)
-        return [self._text(set(share)) for share in shares]
+    def parts(self, most: int) -> list[Part]:
+        """What `on_part` has not been given, in about equal parts for `most` threads."""
+        parts = []
+        for optimize, unsent in self._unsent.items():
+            total = sum(len(x.body) for x in unsent)
+            count = min(most, len(unsent), total // _LEAST_PART + 1)
+            shares: list[list[_Definition]] = [[] for _ in range(count)]
+            for definition in sorted(unsent, key=lambda x: -len(x.body)):
+                min(shares, key=lambda share: sum(len(x.body) for x in share)).append(definition)
+            parts += [Part(self._text(share), optimize) for share in shares]
+        return parts
 
     def __str__(self) -> str:
-        return self._text(set(self._functions))
+        return self._text(list(self._functions.values()))
 
-    def _text(self, defined: set[_Definition]) -> str:
-        is_whole = len(defined) == len(self._functions)
-        linkage = ["", "internal " * is_whole]
-        functions = [
-            f"define {linkage[x.is_private]}{x.head} #0 {{\nentry:\n{x.body}\n}}"
-            if x in defined
-            else f"declare {x.head}"
-            for x in self._functions
-        ]
-        # Without these widths, LLVM splits 512-bit vectors in two on some processors.
-        attributes = (
-            'attributes #0 = { nounwind "min-legal-vector-width"="512" '
-            '"prefer-vector-width"="512" "probe-stack"="inline-asm" }'
+    def _text(self, defined: Sequence[_Definition]) -> str:
+        is_whole = len(defined) == len(self._functions) and bool(self.exports) and not self.on_part
+        linkage, heads = ["", "internal " * is_whole], {x.head for x in defined}
+        functions = "".join(
+            f"define {linkage[x.is_private]}{x.head} #0 {{\nentry:\n{x.body}\n}}\n" for x in defined
         )
-        return "\n".join([*self._declarations.values(), *self._data, *functions, attributes, ""])
+        lines = []
+        for name in dict.fromkeys(_SYMBOL.findall(functions)):
+            if name not in self._functions:
+                lines.append(self._data.get(name) or self._declarations[name])
+            elif (head := self._functions[name].head) not in heads:
+                lines.append(f"declare {head}")
+        return "\n".join([*lines, functions + _ATTRIBUTES, ""])

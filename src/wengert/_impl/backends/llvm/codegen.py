@@ -9,13 +9,14 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
 from wengert._impl.compiler.target import Target
 
-_MOST_THREADS = 8
+_MOST_THREADS = 16
+_idle_machines: dict[tuple[Target, bool], list[Any]] = {}
 
 
 @cache
@@ -26,7 +27,11 @@ def llvm() -> Any:
 
 
 @cache
-def machine(target: Target, optimize: bool, thread: int = 0) -> Any:
+def machine(target: Target, optimize: bool) -> Any:
+    return _new_machine(target, optimize)
+
+
+def _new_machine(target: Target, optimize: bool) -> Any:
     if target.triple == llvm().get_process_triple():
         llvm().initialize_native_target()
         llvm().initialize_native_asmprinter()
@@ -44,7 +49,9 @@ def machine(target: Target, optimize: bool, thread: int = 0) -> Any:
 
 @cache
 def _header(target: Target) -> str:
-    layout = machine(target, True).target_data
+    generator = _new_machine(target, True)
+    layout = str(generator.target_data)
+    _idle_machines.setdefault((target, True), []).append(generator)
     return f'target datalayout = "{layout}"\ntarget triple = "{target.triple}"\n'
 
 
@@ -61,13 +68,19 @@ def _unlocked_emitter() -> Any:
     return getattr(getattr(llvm().ffi.lib, "LLVMPY_TargetMachineEmitToMemory", None), "_cfn", None)
 
 
-def _emit_object(generator: Any, parsed: Any) -> bytes:
+def _emit_object(generator: Any, parsed: Any) -> Any:
+    """Object code, or a buffer of it. Each further call would have to wait for the GIL."""
     if (emit := _unlocked_emitter()) is None:
         return bytes(generator.emit_object(parsed))
+    if not (buffer := emit(generator, parsed, 1, ctypes.byref(error := ctypes.c_char_p()))):
+        raise RuntimeError(error.value)
+    return buffer
+
+
+def _content(buffer: Any) -> bytes:
+    if isinstance(buffer, bytes):
+        return buffer
     library = llvm().ffi.lib
-    with llvm().ffi.OutputString() as error:
-        if not (buffer := emit(generator, parsed, 1, error)):
-            raise RuntimeError(str(error))
     try:
         start, size = library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)
         return ctypes.string_at(start, size)
@@ -76,14 +89,16 @@ def _emit_object(generator: Any, parsed: Any) -> bytes:
 
 
 class Batch:
-    """Texts that start to compile as they are added. Only one batch may be open at a time."""
+    """Texts that start to compile as they are added."""
 
     def __init__(self, target: Target, threads: int) -> None:
         self.threads = min(threads, _MOST_THREADS) if _unlocked_emitter() else 1
-        self._target, self._resources = target, ExitStack()
+        self._target = target
         self._waiting: deque[tuple[int, Any, bool]] = deque()
-        self._workers: dict[int, threading.Thread] = {}
-        self._results: list[Any] = []
+        self._workers: list[threading.Thread] = []
+        self._modules: dict[int, ExitStack] = {}
+        self._results: dict[int, Any] = {}
+        self._count = 0
 
     def __enter__(self) -> Batch:
         return self
@@ -93,49 +108,56 @@ class Batch:
         try:
             self._join()
         except BaseException:  # interrupted: a worker may still read its module, so none is closed
-            _abandoned.append(self._resources)
-            machine.cache_clear()
+            _abandoned.extend(self._modules.values())
             raise
-        self._resources.close()
+        for resources in self._modules.values():
+            resources.close()
 
     def add(self, text: str, optimize: bool, is_last: bool = False) -> int:
         """The place of its code among the results. The last one is left for the caller."""
-        parsed = parse(text, self._target, self._resources)
-        self._results.append(None)
-        self._waiting.append((len(self._results) - 1, parsed, optimize))
-        busy = {number for number, worker in self._workers.items() if worker.is_alive()}
-        number = min({*range(1, self.threads)} - busy, default=None)
-        if number is not None and len(self._waiting) > is_last:
-            worker = threading.Thread(target=self._work, args=(number,), name="wengert-compile")
-            try:
-                worker.start()
-                self._workers[number] = worker
-            except RuntimeError:  # no thread can be had, so the caller does the work
-                pass
-        return len(self._results) - 1
+        for place in [x for x in self._modules if x in self._results]:
+            self._modules.pop(place).close()
+        place, self._count = self._count, self._count + 1
+        parsed = parse(text, self._target, self._modules.setdefault(place, ExitStack()))
+        self._waiting.append((place, parsed, optimize))
+        self._workers = [worker for worker in self._workers if worker.is_alive()]
+        if len(self._workers) + 1 < self.threads and len(self._waiting) > is_last:
+            self._workers.append(threading.Thread(target=self._work, name="wengert-compile"))
+            with suppress(RuntimeError):  # no thread can be had, so the caller does the work
+                self._workers[-1].start()
+        self._work(leaving=4 * self.threads)  # a parsed module is large
+        return place
 
-    def _work(self, thread: int) -> None:
-        while True:
+    def _work(self, leaving: int = 0) -> None:
+        while len(self._waiting) > leaving:
             try:
                 place, parsed, optimize = self._waiting.popleft()
             except IndexError:
                 return
+            idle = _idle_machines.setdefault((self._target, optimize), [])
             try:
-                self._results[place] = _emit_object(machine(self._target, optimize, thread), parsed)
+                generator = idle.pop()
+            except IndexError:
+                generator = _new_machine(self._target, optimize)
+            try:
+                self._results[place] = _emit_object(generator, parsed)
             except Exception as error:
                 self._results[place] = error
+            idle.append(generator)
 
     def _join(self) -> None:
-        for worker in self._workers.values():
-            worker.join()
+        for worker in self._workers:
+            if worker.ident is not None:
+                worker.join()
 
     def results(self) -> list[bytes]:
-        self._work(0)
+        self._work()
         self._join()
-        for result in self._results:
+        results = [self._results[place] for place in range(self._count)]
+        for result in results:
             if isinstance(result, Exception):
                 raise result
-        return self._results
+        return list(map(_content, results))
 
 
 _abandoned: list[ExitStack] = []

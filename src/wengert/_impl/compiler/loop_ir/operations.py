@@ -78,6 +78,9 @@ COSTS = TRANSCENDENTAL | {
     "convert": 2,
     "bitcast": 0,
     "nextafter": 12,
+    # The two words of one hash, which are found together.
+    "threefry_first": 40,
+    "threefry_second": 40,
 }
 
 

@@ -26,6 +26,7 @@ class _Printer:
         self._buffers: dict[ir.Buffer, str] = {}
         self._counts: Counter[str] = Counter()
         self._named: dict[Expr, str] = {}
+        self.functions: dict[ir.Block, str] = {}
 
     def buffer(self, buffer: ir.Buffer) -> str:
         base = buffer.base
@@ -104,6 +105,10 @@ class _Printer:
         name = type(step).__name__.lower()
         if isinstance(step, ir.RegisterOp | ir.NativeCall):
             name = step.eqn.primitive.name
+        elif isinstance(step, ir.Call):
+            name = self.functions[step.function.body]
+        elif isinstance(step, ir.Load):
+            name += f"[{step.offset}:]"
         elif isinstance(step, Matmul):
             name += f"[{'x'.join(map(str, (*step.batch, step.m, step.k, step.n)))}]"
         reads = ", ".join(self.buffer(a.buffer) for a in step.accesses if not a.writes)
@@ -127,7 +132,11 @@ class _Printer:
 def format_program(program: ir.Program, offsets: Mapping[ir.Buffer, Any] | None = None) -> str:
     """The text of a program, and of where its temporaries are if those `offsets` are known."""
     printer = _Printer()
-    head = f"program({printer.declared(program.inputs)}) -> ({printer.declared(program.outputs)}):"
-    lines = [head, *(f"  {line}" for step in program.body.steps for line in printer.step(step))]
+    printer.functions = {x.body: f"function{i}" for i, x in enumerate(program.functions())}
+    lines = []
+    for x in (program, *program.functions()):
+        name = "cold " * x.body.is_cold + printer.functions.get(x.body, "program")
+        lines += [f"{name}({printer.declared(x.inputs)}) -> ({printer.declared(x.outputs)}):"]
+        lines += [f"  {line}" for step in x.body.steps for line in printer.step(step)]
     lines += [f"{printer.buffer(x)} is at byte {start}" for x, start in (offsets or {}).items()]
     return "\n".join(lines)

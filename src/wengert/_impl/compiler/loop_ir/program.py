@@ -84,6 +84,7 @@ class Block:
 
     steps: list[Step] = field(default_factory=list)
     temporaries: list[Buffer] = field(default_factory=list)
+    is_cold: bool = False  # of a function's body: whether little time is spent between its kernels
 
     def outside_accesses(self) -> list[Access]:
         own = set(self.temporaries)
@@ -131,6 +132,32 @@ class RegisterOp(Step):
     @cached_property
     def accesses(self) -> Sequence[Access]:
         return _whole(self.operands, [self.result])
+
+
+@dataclass(eq=False, repr=False)
+class Load(Step):
+    """The small `result` is the elements of `source` from `offset` on."""
+
+    source: Buffer
+    offset: int
+    result: Buffer
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        return _whole([self.source], [self.result])
+
+
+@dataclass(eq=False, repr=False)
+class Call(Step):
+    """Runs a program that other steps share, with these buffers as its inputs and outputs."""
+
+    function: Program
+    operands: Sequence[Buffer]
+    results: Sequence[Buffer]
+
+    @cached_property
+    def accesses(self) -> Sequence[Access]:
+        return _whole(self.operands, self.results)
 
 
 @dataclass(eq=False, repr=False)
@@ -505,7 +532,7 @@ class Together(_Nested):
 
 @dataclass(eq=False, repr=False)
 class Outlined(_Nested):
-    """A stretch of a long block that becomes a function of its own."""
+    """A stretch of a block that becomes a function of its own."""
 
     body: Block
 
@@ -523,6 +550,10 @@ def work_of(step: Step) -> int:
             return step.kernel.work
         case RegisterOp():
             return 16 * COSTS.get(step.eqn.primitive.name, 1)
+        case Load():
+            return 16
+        case Call():
+            return sum(map(work_of, step.function.body.steps))
         case Scan():
             return typical(step.length) * inner[0]
         case While() | WhileBackward():
@@ -542,3 +573,12 @@ class Program(NamedTuple):
     inputs: Sequence[Buffer]
     outputs: Sequence[Buffer]
     body: Block
+
+    def functions(self) -> list[Program]:
+        """Those that it calls. They call none themselves."""
+        calls = (step for step in self.body.all_steps() if isinstance(step, Call))
+        return list({call.function.body: call.function for call in calls}.values())
+
+    def bodies(self) -> list[Block]:
+        """Those of its functions, and then its own."""
+        return [*(function.body for function in self.functions()), self.body]

@@ -43,6 +43,8 @@ def _check_steps(steps: list[ir.Step], ready: set[ir.Buffer]) -> None:
             continue
         if isinstance(step, ir.Kernel):
             _check_kernel(step)
+        if isinstance(step, ir.Load):
+            _check_bounds(step.source, Index((), step.offset + step.result.size - 1))
         if isinstance(step, ir.Scatter):
             _check_kernel(step.kernel)
         for operand in (step.left, step.right) if isinstance(step, Matmul) else ():
@@ -62,6 +64,8 @@ def _check_steps(steps: list[ir.Step], ready: set[ir.Buffer]) -> None:
 
 def verify(program: ir.Program) -> None:
     """Check that unguarded accesses are in bounds, and that what is read has been written."""
+    for function in program.functions():
+        verify(function)
     ready = set(program.inputs)
     _check_steps(program.body.steps, ready)
     if any(buffer.nbytes and buffer not in ready for buffer in program.outputs):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -13,8 +14,10 @@ from wengert._impl.compiler import primitives, tuning
 from wengert._impl.compiler.loop_ir.program import (
     Block,
     Buffer,
+    Call,
     Copy,
     Fence,
+    Load,
     NativeCall,
     Program,
     RegisterOp,
@@ -70,6 +73,17 @@ def _fits_registers(eqn: Equation, operands: Sequence[Lazy], target: Target) -> 
         or primitive.is_contraction
         or primitive.movement is Movement.REARRANGEMENT
     )
+
+
+def _start_of_run(x: Lazy, shape: Sequence[int], params: dict[str, Any]) -> int | None:
+    """Where a slice of a stored array starts, if its elements are side by side."""
+    starts, steps = params["start_indices"], params["strides"]
+    if x.buffer is None or not is_static(*x.shape, *starts):
+        return None
+    first = next((axis for axis, size in enumerate(shape) if size != 1), len(shape))
+    if shape[first + 1 :] != x.shape[first + 1 :] or any(step != 1 for step in steps[first:]):
+        return None
+    return sum(start * math.prod(x.shape[axis + 1 :]) for axis, start in enumerate(starts))
 
 
 def _worth_storing(x: Lazy) -> bool:
@@ -131,6 +145,7 @@ class _Lowering(BlockBuilder):
                 continue
             (var,) = eqn.outvars
             x = env[var] = self._one_result(eqn, operands)
+            x.source = x.source or eqn.source_info
             shared = uses[var] > 1 and (_worth_storing(x) or var in outputs and x.cost)
             if var in interior:
                 x.cost, shared = x.cost / uses[var], False  # its readers add their shares up again
@@ -163,6 +178,11 @@ class _Lowering(BlockBuilder):
             result = self.temporary(aval.size, dtype)
             self.block.steps.append(RegisterOp(eqn, list(map(self.store, operands)), result))
             return lazy.stored(result, shape)
+        if primitive is slice_p and self.target.is_small(aval.size):
+            if (offset := _start_of_run(operands[0], shape, params)) is not None:
+                result = self.temporary(aval.size, dtype)
+                self.block.steps.append(Load(self.store(operands[0]), offset, result))
+                return lazy.stored(result, shape)
         if primitives.is_elementwise(primitive):
             operation = primitives.operation_of(primitive, params)
             return lazy.elementwise(
@@ -248,6 +268,12 @@ class _Lowering(BlockBuilder):
         ]
         overwritten = [result for result, source in zip(results, sources) if source is not None]
         self.block.steps.append(NativeCall(eqn, buffers, results, overwritten))
+        return _arrays(results, eqn.outvars)
+
+    def _call(self, eqn: Equation, operands: list[Lazy]) -> list[Lazy]:
+        jaxpr, results = eqn.params["jaxpr"], [self._result_buffer(x.aval) for x in eqn.outvars]
+        function = jaxpr.memoize("function", lambda: lower(jaxpr, {}, self.options))
+        self.block.steps.append(Call(function, list(map(self.store, operands)), results))
         return _arrays(results, eqn.outvars)
 
     def _result_buffer(self, aval: ShapedArray) -> Buffer:
@@ -368,6 +394,7 @@ class _Lowering(BlockBuilder):
 _SEVERAL_RESULTS: dict[str, Callable[..., list[Lazy]]] = {
     "optimization_barrier": _Lowering._barrier,
     "native_call": _Lowering._native_call,
+    "function_call": _Lowering._call,
     "scan": _Lowering._scan,
     "parallel_map": _Lowering._scan,
     "while": _Lowering._while,

@@ -41,7 +41,7 @@ def _updated_input(jaxpr: Jaxpr, output: int) -> int | None:
     return jaxpr.memoize(("updated input", output), derive)
 
 
-def _overwritten(eqn: Equation, target: Target) -> list[Any]:
+def overwritten(eqn: Equation, target: Target) -> list[Any]:
     if eqn.primitive is reshape_p:
         return []
     large = (i for i, var in enumerate(eqn.outvars) if not target.is_small(var.aval.size))
@@ -50,7 +50,7 @@ def _overwritten(eqn: Equation, target: Target) -> list[Any]:
 
 def reads_first(jaxpr: Jaxpr, target: Target) -> list[Equation]:
     """The equations, with each read of an array moved ahead of its update where it can be."""
-    updates = {eqn: found for eqn in jaxpr.eqns if (found := _overwritten(eqn, target))}
+    updates = {eqn: found for eqn in jaxpr.eqns if (found := overwritten(eqn, target))}
     if not updates:
         return jaxpr.eqns
     position = {eqn: i for i, eqn in enumerate(jaxpr.eqns)}

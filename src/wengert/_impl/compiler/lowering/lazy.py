@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from wengert._impl.base.source import Source
 from wengert._impl.compiler.loop_ir import expressions as ir
 from wengert._impl.compiler.loop_ir.expressions import ZERO, Expr, Index
 from wengert._impl.compiler.loop_ir.operations import COSTS, python_numbers
@@ -23,7 +24,7 @@ Element = Callable[[Indices, Expr | None], Expr]
 class Lazy:
     """An array. `cost` is that of computing one element, from the buffers in `reads`."""
 
-    __slots__ = ("shape", "dtype", "size", "cost", "depth", "reads", "buffer", "_element", "_last")
+    __slots__ = "shape dtype size cost depth reads buffer source _element _last".split()
 
     def __init__(
         self,
@@ -42,6 +43,7 @@ class Lazy:
             self.depth = max(self.depth, source.depth + 1)
             self.reads |= source.reads
         self.buffer: Buffer | None = None
+        self.source: Source | None = None
         self._last: tuple[Any, ...] = (None, None, None)
 
     def at(self, indices: Indices, guard: Expr | None = None) -> Expr:

@@ -78,9 +78,11 @@ class BlockBuilder:
         if x.buffer is not None:
             self.block.steps.append(Copy(target, x.buffer))
         else:
+            reader, self.source = self.source, x.source or self.source
             self.kernel(
                 x.shape, lambda i: Statement("store", target, ir.flatten(i, x.shape), x.at(i))
             )
+            self.source = reader
 
     def copy_of(self, x: Lazy) -> Buffer:
         """A new buffer that holds `x`. If nothing reads `x` later, no copy will be made."""

@@ -15,6 +15,7 @@ from wengert._impl.compiler.loop_ir.program import (
     Fence,
     Group,
     Kernel,
+    Load,
     Outlined,
     RegisterOp,
     RowStep,
@@ -132,7 +133,7 @@ def _clusters(steps: Sequence[Step], fuses: bool) -> list[_Cluster]:
             ]
         )
         place: float | None = None
-        if isinstance(step, RegisterOp) or isinstance(step, Copy) and step.target.is_small:
+        if isinstance(step, RegisterOp | Load) or isinstance(step, Copy) and step.target.is_small:
             clusters[int(earliest)].followers.append(step)
             place = int(earliest) + 0.5
         elif isinstance(step, RowStep) and fuses:

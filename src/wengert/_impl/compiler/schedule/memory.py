@@ -12,7 +12,9 @@ from wengert._impl.compiler.loop_ir.printing import format_program
 from wengert._impl.compiler.loop_ir.program import (
     Block,
     Buffer,
+    Call,
     Copy,
+    Load,
     Program,
     RegisterOp,
     Scan,
@@ -34,6 +36,7 @@ class MemoryPlan(NamedTuple):
     arena_bytes: int
     task_bytes: dict[Step, int]  # for loops that run on threads, with offsets in a task's scratch
     has_symbolic_sizes: bool
+    frames: dict[Step, int]  # for each call, where the offsets of its function count from
 
     def thread_bytes(self, block: Block) -> int:
         """The most scratch memory that one thread holds at a time, for the loops in `block`."""
@@ -41,7 +44,7 @@ class MemoryPlan(NamedTuple):
             (
                 self.task_bytes.get(step, 0) + self.thread_bytes(inner)
                 for step in block.steps
-                for inner in step.blocks()
+                for inner in ([step.function.body] if isinstance(step, Call) else step.blocks())
             ),
             default=0,
         )
@@ -53,7 +56,9 @@ def _has_tasks(step: Step) -> bool:
 
 def in_registers(carried: Sequence[Buffer]) -> list[Buffer]:
     """Which of the buffers that a loop or a branch passes on are in registers meanwhile."""
-    return [x for x in carried if x.is_small and x.nbytes][: tuning.MOST_CARRIED]
+    small = sorted((x for x in carried if x.is_small and x.nbytes), key=lambda x: x.nbytes)
+    vectors = accumulate(-(-x.nbytes // _ALIGNMENT) for x in small)
+    return [x for x, count in zip(small, vectors) if count <= tuning.MOST_CARRIED]
 
 
 def _carried(step: Step) -> list[Sequence[Buffer]]:
@@ -64,10 +69,10 @@ def _carried(step: Step) -> list[Sequence[Buffer]]:
     return [step.results] if isinstance(step, Switch) else []
 
 
-def _addressed(block: Block) -> Collection[Buffer]:
+def _addressed(program: Program) -> Collection[Buffer]:
     """The buffers that some step reaches through a pointer, in the order of their first use."""
     found: list[Buffer] = []
-    for step in block.all_steps():
+    for step in (step for body in program.bodies() for step in body.all_steps()):
         if isinstance(step, RegisterOp | Copy | Switch):
             constants = (a.buffer for a in step.accesses if a.buffer.kind == "constant")
             found += [x for x in constants if not x.is_known]
@@ -76,6 +81,8 @@ def _addressed(block: Block) -> Collection[Buffer]:
             found += [x for x in carried if x.is_small and x.nbytes and x not in held]
         if isinstance(step, Scan) and not step.parallel:
             found += [whole for _, whole in [*step.inputs, *step.outputs]]
+        elif isinstance(step, Load):
+            found.append(step.source)
         elif isinstance(step, Copy):
             found += [] if step.target.is_small else [step.source, step.target]
         elif not isinstance(step, RegisterOp | While | WhileBackward | Switch):
@@ -152,8 +159,10 @@ def borrow_outputs(program: Program) -> None:
             first[host] = first[guest]
 
 
-def plan_memory(body: Block, has_symbolic_sizes: bool = False) -> MemoryPlan:
-    addressed, offsets = _addressed(body), {}
+def plan_memory(program: Program, has_symbolic_sizes: bool = False) -> MemoryPlan:
+    addressed, offsets = _addressed(program), {}
+    frames: dict[Step, int] = {}
+    frame_bytes: dict[Block, int] = {}
     task_bytes: dict[Step, int] = {}
     slots: dict[Buffer, int] = {}
 
@@ -174,6 +183,9 @@ def plan_memory(body: Block, has_symbolic_sizes: bool = False) -> MemoryPlan:
                 else:
                     places[buffer] = arena.take(buffer.nbytes)
                     offsets[buffer] = places[buffer][0]
+            if isinstance(step, Call):
+                arena.release(frame := arena.take(frame_bytes[step.function.body]))
+                frames[step] = frame[0]
             if not (_has_tasks(step) and fits_in_scratch(step)):
                 for inner in step.blocks():
                     place_block(inner, arena)
@@ -189,10 +201,12 @@ def plan_memory(body: Block, has_symbolic_sizes: bool = False) -> MemoryPlan:
             task_bytes[step] = scratch.size
         return step in task_bytes
 
-    place_block(body, arena := _Arena())
+    for body in program.bodies():
+        place_block(body, arena := _Arena())
+        frame_bytes[body] = arena.size
     *starts, end = accumulate(map(_aligned, arena.slots), initial=arena.size)
     offsets.update((buffer, starts[slot]) for buffer, slot in slots.items())
-    return MemoryPlan(addressed, offsets, end, task_bytes, has_symbolic_sizes)
+    return MemoryPlan(addressed, offsets, end, task_bytes, has_symbolic_sizes, frames)
 
 
 def format_plan(program: Program, plan: MemoryPlan) -> str:
@@ -201,8 +215,9 @@ def format_plan(program: Program, plan: MemoryPlan) -> str:
 
 def verify_plan(program: Program, plan: MemoryPlan) -> None:
     """Check that no two temporaries of a block are in one place while both are needed."""
-    inner = (block for step in program.body.all_steps() for block in step.blocks())
-    for block in (program.body, *inner):
+    bodies = program.bodies()
+    inner = (block for body in bodies for step in body.all_steps() for block in step.blocks())
+    for block in (*bodies, *inner):
         own = {x for x in block.temporaries if x in plan.offsets and is_static(x.size) and x.nbytes}
         lifetimes: dict[Buffer, list[int]] = {}
         for position, step in enumerate(block.steps):

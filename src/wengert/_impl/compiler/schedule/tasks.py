@@ -8,10 +8,15 @@ from itertools import groupby
 from wengert._impl.compiler import tuning
 from wengert._impl.compiler.loop_ir import program as ir
 from wengert._impl.compiler.loop_ir.program import Block, Buffer, Step, work_of
-from wengert._impl.compiler.primitives import MatrixCall, RaggedCall, Selection
+from wengert._impl.compiler.primitives import LuCall, MatrixCall, RaggedCall, Selection
 from wengert._impl.core.sizes import is_static
 from wengert._impl.ops.fft_lowering import FourierCall
 from wengert._impl.ops.linalg.lapack import LapackCall, has_own_threads
+
+
+def _inner_steps(step: Step) -> list[Step]:
+    blocks = [step.function.body] if isinstance(step, ir.Call) else step.blocks()
+    return [x for block in blocks for x in block.steps]
 
 
 def _is_self_contained(step: Step) -> bool:
@@ -20,8 +25,8 @@ def _is_self_contained(step: Step) -> bool:
         target = step.eqn.params["target"]
         if isinstance(target, LapackCall):
             return not has_own_threads(target, tuning.LAPACK_THREADED_BYTES)
-        return isinstance(target, FourierCall | MatrixCall | RaggedCall | Selection)
-    return all(_is_self_contained(x) for block in step.blocks() for x in block.steps)
+        return isinstance(target, FourierCall | LuCall | MatrixCall | RaggedCall | Selection)
+    return all(map(_is_self_contained, _inner_steps(step)))
 
 
 def _uses_threads(step: Step) -> bool:
@@ -31,7 +36,7 @@ def _uses_threads(step: Step) -> bool:
             return step.is_tiled or is_large and step.members[0].rows != 1
         case ir.Scatter() | ir.Together() | ir.Scan(parallel=True):
             return True
-    return any(_uses_threads(x) for block in step.blocks() for x in block.steps)
+    return any(map(_uses_threads, _inner_steps(step)))
 
 
 def _is_worth_a_thread(step: Step) -> bool:

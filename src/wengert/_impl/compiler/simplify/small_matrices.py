@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.compiler import tuning
-from wengert._impl.compiler.primitives import MatrixCall
+from wengert._impl.compiler.primitives import LuCall, MatrixCall
 from wengert._impl.core.avals import shaped
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.sizes import is_static
@@ -118,3 +118,14 @@ def across_the_batch(primitive: Primitive, args: Sequence[Any], params: dict[str
         return None
     results = [cast(x, aval.dtype) for x, aval in zip(results, avals)]
     return results if primitive.multiple_results else results[0]
+
+
+def one_at_a_time(primitive: Primitive, args: Sequence[Any]) -> Any:
+    """The same, for a matrix that fits the cache and that a routine of ours is faster at."""
+    a = args[0]
+    if primitive is not lu.lu_p or a.dtype not in (np.float32, np.float64) or not is_static(a.size):
+        return None
+    *batch, m, n = a.shape
+    if not a.size or m != n or not lu.UNROLLED_ORDER < n <= tuning.OWN_LU_ORDER:
+        return None
+    return foreign_call(LuCall(math.prod(batch), n, a.dtype), args, primitive.shape_rule(a.aval))  # type: ignore[misc]

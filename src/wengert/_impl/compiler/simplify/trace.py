@@ -9,13 +9,13 @@ import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.compiler.options import Options
-from wengert._impl.compiler.primitives import is_native, native_call_p, parallel_map_p
+from wengert._impl.compiler.primitives import HASH_WORDS, is_native, native_call_p, parallel_map_p
 from wengert._impl.compiler.simplify.complex_numbers import Pair, split_rule
 from wengert._impl.compiler.simplify.control_flow import CONTROL_FLOW
 from wengert._impl.compiler.simplify.loop_sums import continue_sums
 from wengert._impl.compiler.simplify.ragged_products import by_groups
 from wengert._impl.compiler.simplify.rewrites import rewrite
-from wengert._impl.compiler.simplify.small_matrices import across_the_batch
+from wengert._impl.compiler.simplify.small_matrices import across_the_batch, one_at_a_time
 from wengert._impl.compiler.simplify.sorting import select_natively, sort_natively, suits_a_heap
 from wengert._impl.compiler.simplify.sparse_updates import Recipe
 from wengert._impl.core.array import ConcreteArray, as_array
@@ -33,6 +33,7 @@ from wengert._impl.ops.foreign import foreign_call_p
 from wengert._impl.ops.ragged import ragged_product_p
 from wengert._impl.ops.scalars import scalar
 from wengert._impl.ops.sort import sort_p, top_positions_p
+from wengert._impl.ops.threefry import threefry2x32_p
 from wengert._impl.transforms.dce import prune
 
 
@@ -90,6 +91,8 @@ class SimplifyTrace(StagingTrace):
             return self.join_all(
                 super().process_primitive(primitive, parts, params), [x.aval for x in args]
             )
+        if primitive is threefry2x32_p:
+            return [word.bind(*args) for word in HASH_WORDS]
         if primitive is top_positions_p and suits_a_heap(*args, **params):
             return select_natively(*args, **params)
         if primitive is ragged_product_p:
@@ -98,24 +101,27 @@ class SimplifyTrace(StagingTrace):
         if primitive.family is Family.MATRICES:
             if (batched := across_the_batch(primitive, args, params)) is not None:
                 return batched
+            if (results := one_at_a_time(primitive, args)) is not None:
+                return results
         if not is_native(primitive) and name not in ("real", "imag", "conj", "complex", "sort"):
             return self._decompose(primitive, args, params)
-        result, _ = abstract_result(primitive, [x.aval for x in args], params)
+        result, _ = abstract_result(primitive, avals := [x.aval for x in args], params)
         if name == "size" and result.kind == "c":
             real = scalar(params["size"], dtypes.real_dtype(result.dtype))
             return ComplexTracer(self, real, scalar(0, real.dtype))
-        if any(x.aval.kind == "c" for x in args) or getattr(result, "kind", None) == "c":
+        if "c" in [x.kind for x in avals] or getattr(result, "kind", None) == "c":
             return self._split_complex(primitive, args, params)
         if primitive is sort_p:
             return sort_natively(*args, **params)
-        if not result.nbytes and is_static(*result.shape):
+        nbytes = result.nbytes
+        if not nbytes and is_static(*result.shape):
             return ConcreteArray(result, np.zeros(result.shape, dtypes.storage_dtype(result.dtype)))
-        if not result.nbytes:  # but some of its sizes are symbolic
+        if not nbytes:  # but some of its sizes are symbolic
             zero = scalar(0, result.dtype)
             return self.stage(
                 broadcast_in_dim_p, [zero], shape=result.shape, broadcast_dimensions=()
             )
-        for size in result.shape:
+        for size in () if type(nbytes) is int else result.shape:
             assume_positive(size)
         if self.is_small(result.size) and primitive.numpy_rule and is_static(params.get("size")):
             if all(type(x) is ConcreteArray and self.is_small(x.size) for x in args):

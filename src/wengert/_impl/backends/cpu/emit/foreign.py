@@ -9,11 +9,12 @@ from wengert._impl.backends.cpu.cpython.mpi import emit_mpi_call
 from wengert._impl.backends.cpu.kernels.batched.calls import emit_matrix_call
 from wengert._impl.backends.cpu.kernels.fourier import emit_fourier_call
 from wengert._impl.backends.cpu.kernels.lapack import emit_lapack_call
+from wengert._impl.backends.cpu.kernels.lu import emit_lu
 from wengert._impl.backends.cpu.kernels.ragged import emit_ragged_call
 from wengert._impl.backends.cpu.kernels.selection import emit_selection
 from wengert._impl.backends.llvm.builder import Function
 from wengert._impl.backends.llvm.values import Value
-from wengert._impl.compiler.primitives import MatrixCall, RaggedCall, Selection
+from wengert._impl.compiler.primitives import LuCall, MatrixCall, RaggedCall, Selection
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.fft_lowering import FourierCall
 from wengert._impl.ops.foreign import HiddenFunction, HostFunction
@@ -23,7 +24,7 @@ from wengert._impl.ops.messages import MpiCall
 __all__ = ["emit_foreign_call", "raise_pending_error"]
 
 _Outside = HostFunction | HiddenFunction | LapackCall | MpiCall
-_Own = FourierCall | MatrixCall | RaggedCall | Selection
+_Own = FourierCall | LuCall | MatrixCall | RaggedCall | Selection
 
 
 def emit_foreign_call(
@@ -44,6 +45,8 @@ def emit_foreign_call(
         emit_fourier_call(function, target, operand_pointers, result_pointers)
     elif isinstance(target, MatrixCall):
         emit_matrix_call(function, target, [*operand_pointers, *result_pointers])
+    elif isinstance(target, LuCall):
+        emit_lu(function, target, [*operand_pointers, *result_pointers])
     elif isinstance(target, RaggedCall):
         emit_ragged_call(function, target, [*operand_pointers, *result_pointers])
     elif isinstance(target, Selection):

@@ -23,6 +23,7 @@ from wengert._impl.compiler.loop_ir.program import (
     Sort,
     Transpose,
 )
+from wengert._impl.compiler.loop_ir.structure import structure_of
 from wengert._impl.core.sizes import at_most, divides, is_static, typical
 
 
@@ -126,4 +127,7 @@ def define_group(module: Module, group: Group, buffers: Sequence[Buffer], in_loo
         own = tile if group.is_tiled else None
         emit_tile(function, group, lambda x: addresses[x.base], scratch, own, in_loop)
 
-    return define_task(module, group.scratch_bytes, emit)
+    key = structure_of(group, buffers), in_loop
+    if (name := module.shared.get(key)) is None:
+        name = module.shared[key] = define_task(module, group.scratch_bytes, emit)
+    return name

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from wengert._impl.backends.cpu.emit.group import define_group, emit_tile
 from wengert._impl.backends.cpu.emit.registers import Elements, Registers, lanes_of
 from wengert._impl.backends.cpu.emit.scatter import count_tasks, define_scatter
 from wengert._impl.backends.cpu.emit.tape import Tape
+from wengert._impl.backends.cpu.emit.timing import Timers
 from wengert._impl.backends.cpu.math.elementwise import register_type
 from wengert._impl.backends.cpu.system.interrupt import INTERRUPTED_STATUS, interrupted
 from wengert._impl.backends.cpu.system.pool import parallel_for
@@ -48,7 +48,7 @@ class Emitted(NamedTuple):
 
     module: Module
     constants: list[Buffer]
-    timed: list[Step]  # the steps whose start and end are written to the last output
+    timers: Timers | None
 
 
 class _FunctionEmitter:
@@ -74,7 +74,8 @@ class _FunctionEmitter:
         self._tables: dict[int, Value] = {}
         self._scratch: dict[int, Value] = {}
         self._unbroken = 0
-        self.in_loop = False
+        self.in_loop = self._is_crowded = False
+        self.timers: Timers | None = None
 
     # Buffers
 
@@ -82,6 +83,9 @@ class _FunctionEmitter:
         base = buffer.base
         if base in self._outside:
             return self._function.within(self._outside[base](), base.nbytes)
+        if base.is_known:  # a function's own constant
+            name = self._function.module.data(base.value.tobytes())
+            return self._function.within(self._function.address_of(name), base.nbytes)
         return self._function.within(self._arena + self._plan.offsets[base], base.nbytes)
 
     def _read(self, buffer: Buffer) -> Elements:
@@ -129,9 +133,13 @@ class _FunctionEmitter:
     # Steps
 
     def block(self, block: Block) -> None:
+        groups, was_crowded = sum(type(x) is ir.Group for x in block.steps), self._is_crowded
+        self._is_crowded = groups > tuning.MOST_INLINED_GROUPS
         with self._function.apart():
             for step in block.steps:
-                self.step(step)
+                with self.timers.around(self._function, step) if self.timers else nullcontext():
+                    self.step(step)
+        self._is_crowded = was_crowded
 
     def step(self, step: Step) -> None:
         # LLVM schedules a basic block in quadratic time, so a branch cuts long ones short.
@@ -148,6 +156,12 @@ class _FunctionEmitter:
                 self._write(step.target, self._read(step.source))
             case ir.Copy():
                 self._copy(step.target, step.source)
+            case ir.Load():
+                result, start = step.result, self.pointer(step.source)
+                start += step.offset * result.dtype.itemsize
+                self._write(result, self._registers.load(start, result.size, result.dtype))
+            case ir.Call():
+                self._call(step)
             case ir.Group():
                 self._group(step)
             case ir.NativeCall():
@@ -184,10 +198,12 @@ class _FunctionEmitter:
 
     def _group(self, group: ir.Group) -> None:
         function, tiles = self._function, group.tasks
+        most = tuning.ALWAYS_INLINED_WORK if self._is_crowded else tuning.INLINED_WORK
         if (
             tiles == 1
             and self.in_loop
-            and sum(member.work for member in group.members) <= tuning.INLINED_WORK
+            and function.optimize
+            and sum(member.work for member in group.members) <= most
             and group.scratch_bytes <= STACK_BYTES
         ):
             scratch = self._stack(self._scratch, group.scratch_bytes)
@@ -366,17 +382,32 @@ class _FunctionEmitter:
             else arena
         )
         callee = _FunctionEmitter(function, self._plan, arena, slots, fail)
-        callee.in_loop = self.in_loop
+        callee.in_loop, callee.timers = self.in_loop, self.timers
         return callee
 
-    def _outlined(self, step: ir.Outlined) -> None:
-        module = self._function.module
-        buffers = [x for x in _bases(step) if x in self._outside]  # the rest are in the arena
-        function = module.function(I32, PTR)
-        self._callee(function, buffers, None, function.return_).block(step.body)
+    def _define(self, body: Block, buffers: Sequence[Buffer]) -> str:
+        """Define `i32 function(ptr table)`, whose table holds `buffers` and then an arena."""
+        function = self._function.module.function(I32, PTR)
+        function.optimize = not body.is_cold
+        self._callee(function, buffers, None, function.return_).block(body)
         function.return_(function.constant(0, I32))
+        return function.module.define(function)
+
+    def _outlined(self, step: ir.Outlined) -> None:
+        buffers = [x for x in _bases(step) if x in self._outside]  # the rest are in the arena
+        name = self._define(step.body, buffers)
         table = self._table([*map(self.pointer, buffers), self._arena])
-        self._check(self._function.call(module.define(function), I32, table))
+        self._check(self._function.call(name, I32, table))
+        self._forget_written(step)
+
+    def _call(self, step: ir.Call) -> None:
+        (inputs, outputs, body), shared = step.function, self._function.module.shared
+        key = body, self.in_loop
+        if key not in shared:
+            shared[key] = self._define(body, [*inputs, *outputs])
+        frame = self._arena + self._plan.frames[step]
+        table = self._table([*map(self.pointer, [*step.operands, *step.results]), frame])
+        self._check(self._function.call(shared[key], I32, table))
         self._forget_written(step)
 
     def _parallel_scan(self, step: ir.Scan) -> None:
@@ -444,41 +475,26 @@ def _slots(function: Function, buffers: Sequence[Buffer]) -> dict[Buffer, Callab
     return {buffer: slot(i) for i, buffer in enumerate(buffers)}
 
 
-def _record_time(function: Function, address: Value) -> None:
-    """Write the seconds and nanoseconds of the clock that `time.perf_counter_ns` reads."""
-    clock = getattr(time, "CLOCK_UPTIME_RAW", time.CLOCK_MONOTONIC)
-    function.call_external("clock_gettime", I32, function.constant(clock, I32), address)
-
-
 def new_module(target: Target) -> Module:
     return CheckedModule(target) if config.check_bounds.value else Module(target)
 
 
 def emit_program(
-    program: ir.Program, plan: MemoryPlan, module: Module, entry: str, timed: bool = False
+    program: ir.Program, plan: MemoryPlan, module: Module, entry: str, timers: Timers | None = None
 ) -> Emitted:
     function = module.function(I32, PTR)
-    constants = [x for x in plan.addressed if x.kind == "constant"]
+    function.optimize = not program.body.is_cold
+    reached = {access.buffer for access in program.body.outside_accesses()}
+    constants = [x for x in plan.addressed if x.kind == "constant" and x in reached]
     if plan.has_symbolic_sizes:
         function.late_slot = len(program.inputs) + len(constants)
         constants.append(Buffer("constant", 0, INT64, module.target))
     buffers = [*program.inputs, *constants, *program.outputs]
-    table = function.arguments[0]
-    arena = function.load(PTR, function.offset(table, len(buffers) + timed, PTR))
+    arena = function.load(PTR, function.offset(function.arguments[0], len(buffers), PTR))
     arena = function.within(arena, plan.arena_bytes)
     emitter = _FunctionEmitter(function, plan, arena, _slots(function, buffers), function.return_)
-    watched: list[Step] = []
-    for step in program.body.steps:
-        if timed and not isinstance(step, ir.RegisterOp | ir.Copy):
-            record = function.load(PTR, function.offset(table, len(buffers), PTR)) + 32 * len(
-                watched
-            )
-            _record_time(function, record)
-            emitter.step(step)
-            _record_time(function, record + 16)
-            watched.append(step)
-        else:
-            emitter.step(step)
+    emitter.timers = timers
+    emitter.block(program.body)
     function.return_(final_status(function))
     module.define(function, entry)
-    return Emitted(module, constants, watched)
+    return Emitted(module, constants, timers)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,7 +51,8 @@ def emit_fourier_call(
     elements, tasks = stacks * lines * length, 1
     if 2 * elements * target.dtype.itemsize >= tuning.THREADED_FFT_BYTES:
         tasks = min(-(-elements // tuning.FFT_TASK_ELEMENTS), blocks, tuning.MOST_FFT_TASKS)
-    sizes = length, target.given, target.kept, lines, blocks, tasks, mode, *target.is_contiguous
+    sizes = length, target.given, target.kept, lines, blocks, tasks
+    form = _Form(8 * target.dtype.itemsize, mode, target.is_contiguous, frozenset(radices))
     # Exchanging the two parts, before and after, reverses the sign.
     both = lambda parts: [*parts, function.constant(0, PTR)][:2][:: -target.sign]
     fields = [
@@ -64,7 +66,7 @@ def emit_fourier_call(
         function.store(field, context + 8 * i)
 
     def emit(task: Function, scratch: Value) -> None:
-        task.call_external(_routine(8 * target.dtype.itemsize), None, *task.arguments[:2], scratch)
+        task.call_external(_routine(form), None, *task.arguments[:2], scratch)
 
     # A vector of lines, and then the pairs of an odd pass or the last bin of a real line.
     task = define_task(module, 2 * module.target.vector_bytes * (length + max(radices)), emit)
@@ -74,10 +76,55 @@ def emit_fourier_call(
         function.call(task, None, context, function.constant(0, I64))
 
 
+class _Form(NamedTuple):
+    """What a routine is compiled for. A first call waits only for the code that it runs."""
+
+    bits: int
+    mode: int
+    is_contiguous: tuple[bool, bool]
+    radices: frozenset[int]
+
+    def kinds(self) -> tuple[int, ...]:
+        """Of its passes: 4, 2, and 1 for any odd radix."""
+        return tuple(sorted({x if x in (2, 4) else 1 for x in self.radices}, reverse=True))
+
+
+def _routine(form: _Form) -> Routine:
+    return _transform(form._replace(radices=frozenset(form.kinds())))
+
+
 @cache
-def _routine(bits: int) -> Routine:
-    name = f"wengert_fourier_f{bits}"
-    return Routine(name, partial(_build, name, make_type("f", bits, 1)))
+def _transform(form: _Form) -> Routine:
+    numbers = form.bits, form.mode, *map(int, form.is_contiguous), *form.kinds()
+    name = "_".join(map(str, ("wengert_fourier", *numbers)))
+    return Routine(name, partial(_build, name, form))
+
+
+def _vector(bits: int, module: Module) -> Type:
+    return make_type("f", bits, 8 * module.target.vector_bytes // bits)
+
+
+def _root(table: Value, vector: Type, k: Value) -> Complex:
+    f = table.function
+    cos, sin = (f.load(vector.scalar, f.offset(table, 2 * k + part, vector)) for part in (0, 1))
+    return cos.splat(vector.lanes), sin.splat(vector.lanes)
+
+
+@cache
+def _pass(bits: int, kind: int) -> Routine:
+    """`(block, roots, spacing of the roots, radix, length, span)`."""
+
+    def build(module: Module) -> None:
+        f, vector = module.function(None, PTR, PTR, I64, I64, I64, I64), _vector(bits, module)
+        start, table, spacing, radix, length, span = f.arguments
+        block, roots = _Block(f, vector, start), lambda k: _root(table, vector, k * spacing)
+        if kind == 1:
+            _emit_odd_pass(f, block, radix, length, span, roots)
+        else:
+            _emit_pass(f, block, kind, length, span, roots)
+        module.define(f, name)
+
+    return Routine(name := f"wengert_fourier_pass_{bits}_{kind}", build)
 
 
 class _Block:
@@ -98,42 +145,37 @@ class _Block:
             self._f.store(value, self.place(i, part))
 
 
-def _build(name: str, element: Type, module: Module) -> None:
-    f = module.function(None, PTR, I64, PTR)
+def _build(name: str, form: _Form, module: Module) -> None:
+    f, vector = module.function(None, PTR, I64, PTR), _vector(form.bits, module)
     context, task, scratch = f.arguments
     radices, order, table = (f.load(PTR, context + 8 * i) for i in range(4, 7))
-    length, given, kept, lines, blocks, tasks, mode, *layouts = (
-        f.load(I64, context + 8 * i) for i in range(7, 16)
-    )
-    lanes = module.target.vector_bytes // element.element_bytes
-    block, across = _Block(f, element.vector(lanes), scratch), (lines + (lanes - 1)) / lanes
-    is_halved, from_real, to_real = (x.to(I64) for x in (mode > 0, *map(mode.eq, (1, 2))))
+    length, given, kept, lines, blocks, tasks = (f.load(I64, context + 8 * i) for i in range(7, 13))
+    element, lanes = vector.scalar, vector.lanes
+    block, across = _Block(f, vector, scratch), (lines + (lanes - 1)) / lanes
+    from_real, to_real = int(form.mode == _FROM_REAL), int(form.mode == _TO_REAL)
     reversed_place = lambda i: f.load(I32, order + 4 * i).to(I64)
-
-    def roots(k: Value) -> Complex:
-        cos, sin = (f.load(element, f.offset(table, 2 * k + part, element)) for part in (0, 1))
-        return cos.splat(lanes), sin.splat(lanes)
+    roots = partial(_root, table, vector)
 
     def copy(array: Value, count: Value, in_block: _Places, is_source: bool) -> None:
         """Move the first `count` elements of one part of the block's lines."""
-        for is_contiguous in f.switch(layouts[not is_source], 2):
-            width = lanes if is_contiguous else 1
-            with f.loop(0, count, width) as i:
-                # What would overhang moves back, and so repeats some of its neighbour's stores.
-                i = f.minimum(i, count - width)
-                if is_contiguous:
-                    offsets = [(stack * lines + line + row) * count + i for row in range(lanes)]
-                else:
-                    offsets = [(stack * count + i) * lines + line]
-                    f.prefetch(f.offset(array, offsets[0] + 32 * lines, element), level=2)
-                ends = (
-                    [f.offset(array, offset, element) for offset in offsets],
-                    [in_block(i + k) for k in range(width)],
-                )
-                origins, targets = ends if is_source else ends[::-1]
-                vectors = [f.load(block.type, origin) for origin in origins]
-                for vector, target in zip(turn_over(vectors), targets):
-                    f.store(vector, target)
+        is_contiguous = form.is_contiguous[not is_source]
+        width = lanes if is_contiguous else 1
+        with f.loop(0, count, width) as i:
+            # What would overhang moves back, and so repeats some of its neighbour's stores.
+            i = f.minimum(i, count - width)
+            if is_contiguous:
+                offsets = [(stack * lines + line + row) * count + i for row in range(lanes)]
+            else:
+                offsets = [(stack * count + i) * lines + line]
+                f.prefetch(f.offset(array, offsets[0] + 32 * lines, element), level=2)
+            ends = (
+                [f.offset(array, offset, element) for offset in offsets],
+                [in_block(i + k) for k in range(width)],
+            )
+            origins, targets = ends if is_source else ends[::-1]
+            vectors = [f.load(block.type, origin) for origin in origins]
+            for vector, target in zip(turn_over(vectors), targets):
+                f.store(vector, target)
 
     with f.nonempty_loop(task * blocks / tasks, (task + 1) * blocks / tasks) as number:
         stack, line = number / across, f.minimum(number % across * lanes, lines - lanes)
@@ -144,12 +186,12 @@ def _build(name: str, element: Type, module: Module) -> None:
             copy(source, count, in_order, True)
             with f.loop(count, (length << from_real) + to_real) as i:
                 f.store(f.constant(0, block.type), in_order(i))
-        with f.when(to_real.ne(0)):
+        if to_real:
             for end in (length * 0, length):  # which stand for themselves alone, and are real
                 block[end] = 2 * block[end][0], f.constant(0, block.type)
             _mix_halves(f, block, length, lambda i: i, roots, 0.5)
-        _emit_passes(f, block, length, radices, lambda k: roots(k << is_halved))
-        with f.when(from_real.ne(0)):
+        _emit_passes(form, scratch, table, length, radices)
+        if from_real:
             block[length] = block[length * 0]
             _mix_halves(f, block, length, reversed_place, roots, -0.5)
         with f.nonempty_loop(0, 2) as part:
@@ -176,16 +218,16 @@ def _mix_halves(
         block[low] = plus
 
 
-def _emit_passes(f: Function, block: _Block, length: Value, radices: Value, roots: _Roots) -> None:
+def _emit_passes(form: _Form, block: Value, roots: Value, length: Value, radices: Value) -> None:
+    f = block.function
     span, next_radix = f.variable(length), f.variable(radices)
     with f.forever() as passes:
         radix = f.load(I32, next_radix.value).to(I64)
         passes.exit_if(radix.eq(0))
-        for case in f.switch(f.select((radix & 1).eq(0), (radix >> 1) - 1, 2), 3):
-            if case < 2:
-                _emit_pass(f, block, 2 << case, length, span.value, roots)
-            else:
-                _emit_odd_pass(f, block, radix, length, span.value, roots)
+        arguments = block, roots, f.constant(2 if form.mode else 1, I64), radix, length, span.value
+        for kind in form.kinds():
+            with f.when((radix & 1).ne(0) if kind == 1 else radix.eq(kind)):
+                f.call_external(_pass(form.bits, kind), None, *arguments)
         span.value, next_radix.value = span.value / radix, next_radix.value + 4
 
 

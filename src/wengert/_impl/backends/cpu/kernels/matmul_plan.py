@@ -109,7 +109,10 @@ def streamed_operand(
 
 def count_depth_tasks(m: int, n: int, k: int, size: int) -> int:
     """How many ranges of k get a C of their own: several only if C is small and k is long."""
-    most = min(32, k // (4 * max(m, n, 64)), _PARTIAL_SUMS_BYTES // (m * n * size))
+    is_thin = m <= 8 and k * n * size > tuning.CACHE_BYTES  # so that each task reads whole rows
+    most = min(
+        32, k // (96 if is_thin else 4 * max(m, n, 64)), _PARTIAL_SUMS_BYTES // (m * n * size)
+    )
     most = min(most, m * max(n, 16) * k // tuning.MATMUL_TASK_WORK)
     return 1 << max(most.bit_length() - 1, 0)
 

@@ -132,12 +132,15 @@ def _sum_products(
         zero = function.constant(0, vector)
         sums = [function.variable(zero) for _ in range(tile.rows * tile.vectors)]
         a_offset, b_cursor = function.variable(function.constant(0, I64)), function.variable(b)
+        if tile.streamed:
+            is_long = b_row > tuning.COMPACT_ROW_BYTES
+            next_block = function.select(is_long, k * b_row, tuning.PREFETCH_BYTES)
         with function.nonempty_loop(0, k) as step:
             if tile.streamed == 0:  # the next tile's rows, in turn
                 ahead = (step & 7) + tile.rows
                 function.prefetch(a_rows[0] + (ahead * a_row + a_offset.value), level=2)
             for j in range(0, tile.vectors * tile.vector_bytes, 64) if tile.streamed else ():
-                function.prefetch(b_cursor.value + (tuning.PREFETCH_BYTES + j), level=2)
+                function.prefetch(b_cursor.value + next_block + j, level=2)
             b_vectors = [
                 function.load(vector, b_cursor.value + j * tile.vector_bytes, mask)
                 for j, mask in enumerate(masks)

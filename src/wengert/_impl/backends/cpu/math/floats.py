@@ -5,16 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import wraps
-from weakref import WeakKeyDictionary
 
-from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.backends.llvm.types import I32, U8, U16, Type
 from wengert._impl.backends.llvm.values import Operand, Value
 
 FRACTION_BITS = {32: 23, 64: 52}
 BIAS = {32: 127, 64: 1023}
-
-_defined: WeakKeyDictionary[Module, dict[tuple[object, Type], str]] = WeakKeyDictionary()
 
 
 def bits_of(x: Value) -> Value:
@@ -149,14 +145,17 @@ def _widen(x: Value, lanes: int) -> Value:
     return x.shuffle([*range(x.type.lanes), *[None] * (lanes - x.type.lanes)])
 
 
-def call_shared(key: object, body: Callable[..., Value], operands: Sequence[Value]) -> Value:
+def call_shared(
+    key: object, body: Callable[..., Value], operands: Sequence[Value], result: Type | None = None
+) -> Value:
+    """Call `body`, which is emitted once. Its `result` has the operands' type by default."""
     caller, type = operands[0].function, operands[0].type
-    names = _defined.setdefault(caller.module, {})
+    names = caller.module.shared
     if (key, type) not in names:
-        function = caller.module.function(type, *[x.type for x in operands])
+        function = caller.module.function(result or type, *[x.type for x in operands])
         function.return_(body(*function.arguments))
         names[key, type] = caller.module.define(function)
-    return caller.call(names[key, type], type, *operands)
+    return caller.call(names[key, type], result or type, *operands)
 
 
 def out_of_line(body: Callable[..., Value]) -> Callable[..., Value]:

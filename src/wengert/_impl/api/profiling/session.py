@@ -1,88 +1,26 @@
-"""Recording when each kernel runs, in the JSON trace format that Perfetto reads."""
+"""Starting and stopping a profile, and annotating it."""
 
 from __future__ import annotations
 
 import functools
-import gzip
-import itertools
-import json
 import os
 import platform
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from wengert._impl.api.jit import living_functions
+from wengert._impl.api.profiling.perfetto import trace_file
+from wengert._impl.api.profiling.recording import Recording
 from wengert._impl.base.callers import for_user
 from wengert._impl.base.source import Source, function_name
 from wengert._impl.runtime import executable
 
-Kernel = tuple[str, Source, int, int]  # name, origin, start and duration in nanoseconds
-
-
-class _Span(NamedTuple):
-    category: str
-    name: str
-    start: int
-    end: int
-    details: dict[str, Any]
-
-
-def _spans_of(kernels: Sequence[Kernel], depth: int = 0) -> Iterator[_Span]:
-    """The kernels, with a span around each run of them that shares a named scope."""
-    for scope, group in itertools.groupby(kernels, lambda x: x[1].scope[depth : depth + 1]):
-        run = list(group)
-        if scope:
-            end = max(start + duration for _, _, start, duration in run)
-            yield _Span("scope", scope[0], run[0][2], end, {})
-            yield from _spans_of(run, depth + 1)
-            continue
-        for name, source, start, duration in run:
-            details = {"scope": source.name_stack, "source": str(source)}
-            yield _Span("kernel", name, start, start + duration, details)
-
-
-class _Session:
-    def __init__(self, directory: Path, for_perfetto: bool) -> None:
-        self.directory, self.for_perfetto = directory, for_perfetto
-        self.origin = time.perf_counter_ns()
-        self.calls: list[tuple[int, Sequence[Kernel]]] = []
-        self.annotations: list[tuple[int, _Span]] = []
-
-    def record_call(self, kernels: Sequence[Kernel]) -> None:
-        self.calls.append((threading.get_native_id(), kernels))
-
-    def _event(self, thread: int, span: _Span) -> dict[str, Any]:
-        return {
-            "ph": "X",
-            "cat": span.category,
-            "name": span.name,
-            "ts": (span.start - self.origin) / 1000,
-            "dur": (span.end - span.start) / 1000,
-            "pid": os.getpid(),
-            "tid": thread,
-            "args": span.details,
-        }
-
-    def write(self) -> None:
-        spans = self.annotations + [
-            (thread, span)
-            for thread, kernels in self.calls
-            for span in _spans_of(sorted(kernels, key=lambda kernel: kernel[2]))
-        ]
-        spans.sort(key=lambda entry: (entry[1].start, -entry[1].end))
-        events = [self._event(*entry) for entry in spans]
-        text = json.dumps({"displayTimeUnit": "ns", "traceEvents": events}, default=str)
-        data = gzip.compress(text.encode(), compresslevel=3)
-        (self.directory / f"{platform.node() or 'host'}.trace.json.gz").write_bytes(data)
-        if self.for_perfetto:
-            (self.directory / "perfetto_trace.json.gz").write_bytes(data)
-
-
-_session: _Session | None = None
+_session: Recording | None = None
+_files: list[Path] = []  # which `stop_trace` writes
 _lock = threading.Lock()
 
 
@@ -105,6 +43,14 @@ def _drop_fast_paths() -> None:
         function.drop_fast_paths()
 
 
+def record(recording: Recording | None) -> None:
+    """Send what happens from now on to `recording`, or with None, to nothing."""
+    global _session
+    _session, Source.keeps_callers = recording, recording is not None
+    executable.kernel_listeners[:] = [recording.add_call] if recording else []
+    _drop_fast_paths()
+
+
 def start_trace(
     log_dir: os.PathLike[str] | str,
     create_perfetto_link: bool = False,
@@ -115,7 +61,6 @@ def start_trace(
 
     `create_perfetto_trace` adds a copy of the file, named `perfetto_trace.json.gz`.
     """
-    global _session
     if create_perfetto_link or profiler_options is not None:
         raise NotImplementedError(
             "create_perfetto_link and profiler_options are not supported. Open the trace file "
@@ -124,21 +69,23 @@ def start_trace(
     with _lock:
         if _session is not None:
             raise RuntimeError("Profile has already been started. Only one can run at a time.")
-        _session = _Session(_new_directory(log_dir), create_perfetto_trace)
-        executable.kernel_listeners.append(_session.record_call)
-        _drop_fast_paths()
+        directory = _new_directory(log_dir)
+        names = [f"{platform.node() or 'host'}.trace.json.gz", "perfetto_trace.json.gz"]
+        _files[:] = [directory / name for name in names[: 1 + bool(create_perfetto_trace)]]
+        record(Recording())
 
 
 def stop_trace() -> None:
     """Stop recording, and write `log_dir/plugins/profile/TIME/HOST.trace.json.gz`."""
-    global _session
     with _lock:
-        if _session is None:
+        if _session is None or not _files:
             raise RuntimeError("No profile started: call start_trace first.")
-        session, _session = _session, None
-        executable.kernel_listeners.remove(session.record_call)
-        _drop_fast_paths()
-    session.write()
+        recording, paths = _session, _files[:]
+        _files.clear()
+        record(None)
+    content = trace_file(recording)
+    for path in paths:
+        path.write_bytes(content)
 
 
 @contextmanager
@@ -181,9 +128,7 @@ class TraceAnnotation:
     def __exit__(self, *exception: Any) -> None:
         start, session = self._starts.pop(), _session
         if session is not None:
-            start, end = max(start, session.origin), time.perf_counter_ns()
-            span = _Span(self._category, self._name, start, end, self._details)
-            session.annotations.append((threading.get_native_id(), span))
+            session.add_span(self._category, self._name, start, self._details)
 
 
 class StepTraceAnnotation(TraceAnnotation):
