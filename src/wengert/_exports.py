@@ -7,8 +7,8 @@ SUBMODULES = frozenset(
     lib linear_util memory monitoring profiler typing util
     example_libraries
     distributed sharding
-    compat dlpack dtypes errors export flatten_util image lax nn numpy ops random scipy tree
-    pickling ref tree_util
+    compat deploy dlpack dtypes errors export ffi flatten_util image lax nn numpy ops random scipy
+    tree pickling ref tree_util
     """.split()
 )
 

@@ -105,7 +105,7 @@ def test_threads_load_at_once():
 )
 def test_the_runtime_compiles_for_other_platforms(triple):
     target = Target(triple, "generic", "", 16, 32, True)
-    for routine in (call.CALL, interrupt.RUN, pool._PARALLEL_FOR):
+    for routine in (call.CALL, interrupt.RUN, pool.PARALLEL_FOR):
         module = Module(target)
         routine.build(module)
         assert routine.name.encode() in engine.compile_object(module)

@@ -75,6 +75,7 @@ SUBMODULES = {
 EXCEPTIONS = {
     "ad_util": {
         "add_any_p": "interpreters.ad:add_jaxvals_p",
+        "p2tz": "_impl.transforms.tangents:zero_tangent",
         "stop_gradient_p": "lax:",
     },
     "api": {"_dtype": "dtypes:result_type"},

@@ -138,15 +138,21 @@ def _source_fingerprint() -> str | None:
             return None
         if known := get(key := f"sources {files}"):
             return known.decode()
-        digest = sha256()
-        for path, size, _ in files:
-            with open(path, "rb") as file:
-                digest.update(f"{path.removeprefix(PACKAGE_PATH)} {size} ".encode() + file.read())
+        digest = source_digest()
         if files != sorted(_source_files(PACKAGE_PATH)):
             return None
     except OSError:
         return None
-    put(key, digest.hexdigest().encode())
+    put(key, digest.encode())
+    return digest
+
+
+def source_digest() -> str:
+    """A digest of the content of the package's sources."""
+    digest = sha256()
+    for path, size, _ in sorted(_source_files(PACKAGE_PATH)):
+        with open(path, "rb") as file:
+            digest.update(f"{path.removeprefix(PACKAGE_PATH)} {size} ".encode() + file.read())
     return digest.hexdigest()
 
 

@@ -13,6 +13,8 @@ class Options(NamedTuple):
     disabled: frozenset[str] = frozenset()  # names of optional rewrites
     printed: frozenset[str] = frozenset()  # names of the passes after which the program is shown
     verifies: bool = False  # whether the program is checked after each pass
+    has_lapack: bool = True
+    has_threads: bool = True  # if not, no loop's temporaries are in the memory of a task
 
     @classmethod
     def from_flags(cls, target: Target) -> Options:

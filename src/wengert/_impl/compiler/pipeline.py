@@ -111,7 +111,8 @@ def _mark_cold(program: Program, request: Request) -> Program:
 def _plan_memory(program: Program, request: Request) -> Scheduled:
     if request.options.allows("borrow_outputs"):
         borrow_outputs(program)
-    return Scheduled(program, plan_memory(program, _has_symbolic_sizes(request)))
+    plan = plan_memory(program, _has_symbolic_sizes(request), request.options.has_threads)
+    return Scheduled(program, plan)
 
 
 PASSES = (

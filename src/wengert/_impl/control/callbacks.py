@@ -217,7 +217,7 @@ debug_callback_p: Primitive = _callback_primitive(
 )
 
 
-def _declared_type(struct: Any) -> ShapedArray:
+def declared_type(struct: Any) -> ShapedArray:
     if not (hasattr(struct, "shape") and hasattr(struct, "dtype")):
         raise TypeError(
             at_user_line(
@@ -241,7 +241,7 @@ def _call(
 ) -> Any:
     callback, operands = flatten_call(function, args, kwargs)
     structs, tree = tree_flatten(declared)
-    avals = tuple(map(_declared_type, structs))
+    avals = tuple(map(declared_type, structs))
     return tree.unflatten(
         primitive.bind(*operands, callback=callback, result_avals=avals, **params)
     )

@@ -477,7 +477,9 @@ def at_most(x: Any, y: Any) -> bool:
 def assume_at_most(x: Any, y: Any) -> bool:
     """`x <= y`. If that depends on the sizes, it is taken to hold."""
     if type(margin := y - x) is Size and not at_most(x, y):
-        margin.scope.assume_not_negative(margin)
+        # A limit of 32-bit counting is no guess about the sizes, and an export checks it at a call.
+        is_limit = type(y) is int and y >= GREATEST
+        (margin.scope.state_not_negative if is_limit else margin.scope.assume_not_negative)(margin)
     return type(margin) is Size or margin >= 0
 
 

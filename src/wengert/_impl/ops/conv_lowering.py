@@ -14,7 +14,7 @@ import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.core.avals import Shape
-from wengert._impl.core.sizes import is_static
+from wengert._impl.core.sizes import is_static, typical
 from wengert._impl.ops import elementwise as ew
 from wengert._impl.ops import shape as shapes
 from wengert._impl.ops.convert import convert_element_type
@@ -118,7 +118,7 @@ def _by_patches(
     """The sum follows the image's memory, and the factors are in the order of the result's."""
     inner: Labels = [("k", a[1]) if isinstance(a, tuple) else a for a in image.labels]
     inner = [label for label in inner if label not in ("g", "n")]
-    long_axes = [a for a in result if a != "g" and max(patches.size(a), kernel.size(a)) > 1]
+    long_axes = [a for a in result if a != "g" and typical(patches.size(a) * kernel.size(a)) > 1]
     factors = (patches, kernel) if long_axes[-1:] == ["f"] else (kernel, patches)
     return _contracted(*factors, inner, dtype)
 

@@ -66,7 +66,7 @@ def compile_sealed(sealed: Sealed, backend: CpuBackend, reused: dict[int, int]) 
         return backend.compile(sealed.jaxpr, reused)
 
 
-def _call_of(code: Code, in_avals: Sequence[Any], out_avals: Sequence[Any]) -> NativeCall:
+def call_of(code: Code, in_avals: Sequence[Any], out_avals: Sequence[Any]) -> NativeCall:
     return make_call(
         code.library.address(code.entry),
         in_avals,
@@ -80,11 +80,11 @@ def _call_of(code: Code, in_avals: Sequence[Any], out_avals: Sequence[Any]) -> N
     )
 
 
-def _prepared(code: Code, data: Sequence[np.ndarray]) -> Code:
+def prepared(code: Code, data: Sequence[np.ndarray]) -> Code:
     """The code with its constants, including those that are computed from the others."""
     if (once := code.preparation) is not None:
         avals = [shaped((size,), np.dtype(np.uint8)) for size in once.output_bytes]
-        results = _call_of(once.with_data(data), [], avals)()
+        results = call_of(once.with_data(data), [], avals)()
         assert results is not None
         data = [*data, *(x.storage for x in reversed(results))]
     return code.with_data(data)
@@ -102,7 +102,7 @@ class NativeProgram:
             code = code or self._code_of(jaxpr)
         avals = [aval for i, aval in enumerate(jaxpr.out_avals) if i not in reused]
         self._arena_bytes, self._thread_bytes = code.arena_bytes, code.thread_bytes
-        self.call = _call_of(code, jaxpr.in_avals, avals)
+        self.call = call_of(code, jaxpr.in_avals, avals)
 
     @property
     def temporary_bytes(self) -> int:
@@ -129,7 +129,7 @@ class NativeProgram:
         else:
             key = f"{digest} {self._reused} {sealed.flags}"
             code = program_cache.load(backend, key, compile, is_shared=not sites)
-        return _prepared(code, sealed.data)
+        return prepared(code, sealed.data)
 
     def call_and_report(
         self, args: Sequence[Any], name: str, listeners: Sequence[Callable[[TimedCall], None]]

@@ -23,7 +23,7 @@ from wengert._impl.ops.linalg.lapack import address
 if TYPE_CHECKING:
     from wengert._impl.backends.cpu.compilation import Compilation
 
-_LAPACK_PREFIX = "wengert_lapack_"
+_LAPACK_PREFIX, _FFI_PREFIX = "wengert_lapack_", "wengert_ffi_"
 
 
 class Code(NamedTuple):
@@ -119,6 +119,7 @@ class CpuBackend(NamedTuple):
             library: Any = engine.link(artefact.code, entries, dependencies, target)
         else:
             imports |= {name: _lapack(name) for name in needs if name.startswith(_LAPACK_PREFIX)}
+            imports |= {name: _ffi(name) for name in needs if name.startswith(_FFI_PREFIX)}
             imports[BLAS_GATE.name] = BLAS_GATE
             library = engine.link_stored(target, artefact.code, entries, needs, imports)
         if library is None:
@@ -129,3 +130,7 @@ class CpuBackend(NamedTuple):
 
 def _lapack(name: str) -> Import:
     return Import(name, lambda: address(name.removeprefix(_LAPACK_PREFIX)))
+
+
+def _ffi(name: str) -> Import:
+    return importlib.import_module("wengert._impl.backends.cpu.cpython.ffi").FfiImport(name)

@@ -36,6 +36,7 @@ _routines: dict[tuple[Target, str], Library] = {}
 # collector never closes them, which it would do in any order and without the lock.
 _handles: dict[int, tuple[Any, Any]] = {}
 _dropped: list[int] = []
+_packed: dict[tuple[Target, str], bytes] = {}  # each routine's code, exports and needs
 
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM in the middle of another thread's work.
@@ -197,8 +198,10 @@ def _install_routine(routine: Routine, module: Module, code: ObjectCode) -> None
     # The fingerprint says nothing of a routine that is written outside the package.
     author = getattr(routine.build, "func", routine.build).__module__
     key = _routine_key(routine.name, module.target)
+    packed = marshal.dumps((code, module.exports, list(module.dependencies)))
+    _packed.setdefault((module.target, routine.name), packed)
     if key is not None and author.startswith("wengert."):
-        disk_cache.put(key, marshal.dumps((code, module.exports, list(module.dependencies))))
+        disk_cache.put(key, packed)
     _routines.setdefault((module.target, routine.name), library)
 
 
@@ -206,12 +209,25 @@ def _stored_routine(name: str, target: Target) -> Library | None:
     """The routine `name`, if it and all that it needs can be had without building their IR."""
     if (target, name) in _routines:
         return _routines[target, name]
-    key = _routine_key(name, target)
-    stored = None if key is None else disk_cache.get(key)
-    if stored is None:
-        return None
+    if (stored := _packed.get((target, name))) is None:
+        if (key := _routine_key(name, target)) is None or not (stored := disk_cache.get(key)):
+            return None
+        _packed[target, name] = stored
     library = link_stored(target, *marshal.loads(stored))
     return library and _routines.setdefault((target, name), library)
+
+
+def packed_routines(names: Iterable[str], target: Target) -> dict[str, bytes]:
+    """The loaded routines among `names`, and all that they need, for `offer_routines`."""
+    found = {name: _packed[target, name] for name in names if (target, name) in _packed}
+    for stored in list(found.values()):
+        found |= packed_routines(marshal.loads(stored)[2], target)
+    return found
+
+
+def offer_routines(routines: Mapping[str, bytes], target: Target) -> None:
+    for name, stored in routines.items():
+        _packed.setdefault((target, name), stored)
 
 
 def link_stored(

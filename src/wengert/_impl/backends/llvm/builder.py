@@ -446,8 +446,7 @@ class Import:
 class _Definition(NamedTuple):
     head: str
     body: str
-    is_private: bool
-    optimize: bool
+    name: str
 
 
 class Part(NamedTuple):
@@ -469,8 +468,10 @@ class Module:
         self.target = target
         self.optimize = True  # if not, it compiles about five times sooner, to slower code
         self.exports: list[str] = []
+        self.visibility = ""  # of those, in LLVM's words
         self.dependencies: dict[str, Routine | Import] = {}
         self._declarations: dict[str, str] = {}
+        self.parameters: dict[str, Sequence[Type]] = {}  # of what is declared
         self._functions: dict[str, _Definition] = {}
         self._data: dict[str, str] = {}
         self.on_part: Callable[[Part], None] | None = None  # which is given parts as they are made
@@ -509,7 +510,7 @@ class Module:
         elif name in self._functions:
             return name
         head, unsent = f"{result} @{name}{parameters}", self._unsent[function.optimize]
-        self._functions[name] = _Definition(head, body, not export_as, function.optimize)
+        self._functions[name] = _Definition(head, body, name)
         unsent.append(self._functions[name])
         # Content chooses where a part ends, so an edit leaves the parts after it as they were.
         least = _EARLY_PART if name[-1] in "0123" else 4 * _EARLY_PART
@@ -525,6 +526,13 @@ class Module:
         self._data[name] = f"@{name} = private {text}"
         return name
 
+    def variable(self, name: str, size: int, start: bytes = b"") -> str:
+        """Writable memory, which is zero after `start`. The module must be compiled whole."""
+        escaped = "\\" + start.ljust(size, b"\0").hex("\\") if start else ""
+        content = f'c"{escaped}"' if start else "zeroinitializer"
+        self._data[name] = f"@{name} = internal global [{max(size, 1)} x i8] {content}, align 128"
+        return name
+
     def declare(
         self, target: str | Routine | Import, result: Type | None, parameters: Sequence[Type]
     ) -> str:
@@ -534,9 +542,15 @@ class Module:
             listed = ", ".join(type.text for type in parameters)
             returned = "void" if result is None else result.text
             self._declarations[name] = f"declare {returned} @{name}({listed})"
+            self.parameters[name] = parameters
             if not isinstance(target, str):
                 self.dependencies[name] = target
         return name
+
+    def symbols(self) -> list[str]:
+        """The names that it needs from outside, but for LLVM's intrinsics."""
+        own = (*self._functions, *self._data)
+        return [x for x in self._declarations if x not in own and not x.startswith("llvm.")]
 
     def parts(self, most: int) -> list[Part]:
         """What `on_part` has not been given, in about equal parts for `most` threads."""
@@ -555,9 +569,10 @@ class Module:
 
     def _text(self, defined: Sequence[_Definition]) -> str:
         is_whole = len(defined) == len(self._functions) and bool(self.exports) and not self.on_part
-        linkage, heads = ["", "internal " * is_whole], {x.head for x in defined}
+        linkage, heads = [self.visibility, "internal " * is_whole], {x.head for x in defined}
         functions = "".join(
-            f"define {linkage[x.is_private]}{x.head} #0 {{\nentry:\n{x.body}\n}}\n" for x in defined
+            f"define {linkage[x.name not in self.exports]}{x.head} #0 {{\nentry:\n{x.body}\n}}\n"
+            for x in defined
         )
         lines = []
         for name in dict.fromkeys(_SYMBOL.findall(functions)):

@@ -159,7 +159,9 @@ def borrow_outputs(program: Program) -> None:
             first[host] = first[guest]
 
 
-def plan_memory(program: Program, has_symbolic_sizes: bool = False) -> MemoryPlan:
+def plan_memory(
+    program: Program, has_symbolic_sizes: bool = False, has_threads: bool = True
+) -> MemoryPlan:
     addressed, offsets = _addressed(program), {}
     frames: dict[Step, int] = {}
     frame_bytes: dict[Block, int] = {}
@@ -186,7 +188,7 @@ def plan_memory(program: Program, has_symbolic_sizes: bool = False) -> MemoryPla
             if isinstance(step, Call):
                 arena.release(frame := arena.take(frame_bytes[step.function.body]))
                 frames[step] = frame[0]
-            if not (_has_tasks(step) and fits_in_scratch(step)):
+            if not (has_threads and _has_tasks(step) and fits_in_scratch(step)):
                 for inner in step.blocks():
                     place_block(inner, arena)
             for buffer in found:

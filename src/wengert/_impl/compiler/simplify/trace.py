@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,11 +31,16 @@ from wengert._impl.ops import shape
 from wengert._impl.ops.barrier import optimization_barrier_p
 from wengert._impl.ops.broadcasting import broadcast_in_dim_p
 from wengert._impl.ops.foreign import foreign_call_p
+from wengert._impl.ops.linalg.lapack import LapackCall
 from wengert._impl.ops.ragged import ragged_product_p
 from wengert._impl.ops.scalars import scalar
 from wengert._impl.ops.sort import sort_p, top_positions_p
 from wengert._impl.ops.threefry import threefry2x32_p
 from wengert._impl.transforms.dce import prune
+
+
+class _NoLapack(NotImplementedError):
+    pass
 
 
 class ComplexTracer(Tracer):
@@ -159,7 +165,14 @@ class SimplifyTrace(StagingTrace):
                 "it can't be compiled. Give it one with "
                 "`mlir.register_lowering(p, mlir.lower_fun(f))`."
             )
-        result = primitive.decomposition(*args, **params)
+        try:
+            result = primitive.decomposition(*args, **params)
+        except _NoLapack:
+            formulas = importlib.import_module("wengert._impl.library.without_lapack")
+            if (formula := formulas.FORMULAS.get(primitive.name)) is None:
+                raise
+            types = primitive.abstract_eval(*(x.aval for x in args), **params)[0]
+            result = formulas.in_32_bits(formula, types, *args, **params)
         return list(map(as_array, result)) if primitive.multiple_results else as_array(result)
 
     def process_custom_call(self, call: Any, args: Sequence[Any]) -> list[Any]:
@@ -217,6 +230,11 @@ class SimplifyTrace(StagingTrace):
         return shape.stack(self._pair(x), x.ndim) if x.aval.kind == "c" else x
 
     def _foreign_call(self, args: Sequence[Any], params: dict[str, Any]) -> list[Any]:
+        if not self.options.has_lapack and isinstance(params["target"], LapackCall):
+            raise _NoLapack(
+                f"The function needs LAPACK's {params['target']}, for which there is no loop of "
+                "our own. Pass lapack=True, and link with your LAPACK."
+            )
         avals = tuple(x.aval for x in args)
         results, effects = foreign_call_p.abstract_eval(*avals, **params)
         need_static("To call Python, LAPACK or MPI", *(x.size for x in (*avals, *results)))

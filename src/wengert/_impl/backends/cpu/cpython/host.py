@@ -28,6 +28,15 @@ _own = threading.local()
 _pool_errors: list[BaseException] = []
 
 
+def leave_pending(error: BaseException) -> int:
+    """In a callback from compiled code: keep `error` for the caller, and give the status."""
+    if sys._getframe(1).f_back is None:
+        _pool_errors.append(error)
+    else:
+        _own.error = error
+    return 1
+
+
 class CallSite(NamedTuple):
     target: HostFunction
     operand_avals: Sequence[ShapedArray]
@@ -47,11 +56,7 @@ class HostImport(Import):
                 for i, (aval, result) in enumerate(zip(result_avals, results), len(operands)):
                     _view(pointers[i], aval)[...] = result
             except BaseException as error:
-                if sys._getframe().f_back is None:
-                    _pool_errors.append(error)
-                else:
-                    _own.error = error
-                return 1
+                return leave_pending(error)
             return 0
 
         callback = _CALLBACK_TYPE(call)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from wengert._impl.backends.cpu.cpython.ffi import emit_ffi_call
 from wengert._impl.backends.cpu.cpython.host import emit_host_call, raise_pending_error
 from wengert._impl.backends.cpu.cpython.mpi import emit_mpi_call
 from wengert._impl.backends.cpu.kernels.batched.calls import emit_matrix_call
@@ -16,6 +17,7 @@ from wengert._impl.backends.llvm.builder import Function
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.compiler.primitives import LuCall, MatrixCall, RaggedCall, Selection
 from wengert._impl.core.avals import ShapedArray
+from wengert._impl.ops.ffi import FfiCall
 from wengert._impl.ops.fft_lowering import FourierCall
 from wengert._impl.ops.foreign import HiddenFunction, HostFunction
 from wengert._impl.ops.linalg.lapack import LapackCall
@@ -23,7 +25,7 @@ from wengert._impl.ops.messages import MpiCall
 
 __all__ = ["emit_foreign_call", "raise_pending_error"]
 
-_Outside = HostFunction | HiddenFunction | LapackCall | MpiCall
+_Outside = HostFunction | HiddenFunction | FfiCall | LapackCall | MpiCall
 _Own = FourierCall | LuCall | MatrixCall | RaggedCall | Selection
 
 
@@ -39,6 +41,8 @@ def emit_foreign_call(
     if isinstance(target, HostFunction | HiddenFunction):
         pointers = [*operand_pointers, *result_pointers]
         return emit_host_call(function, target, pointers, operand_avals, result_avals)
+    if isinstance(target, FfiCall):
+        return emit_ffi_call(function, target, [*operand_pointers, *result_pointers])
     if isinstance(target, MpiCall):
         return emit_mpi_call(function, target, operand_pointers, result_pointers)
     if isinstance(target, FourierCall):

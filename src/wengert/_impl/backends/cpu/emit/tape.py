@@ -27,7 +27,7 @@ def _has_room(size: int, growth: int) -> bool:
     return size + reserve <= total and growth + reserve <= resources.free_memory()
 
 
-_HAS_ROOM = Import("wengert_has_room", lambda: ctypes.cast(_has_room, ctypes.c_void_p).value or 0)
+HAS_ROOM = Import("wengert_has_room", lambda: ctypes.cast(_has_room, ctypes.c_void_p).value or 0)
 
 
 class Tape:
@@ -55,7 +55,7 @@ class Tape:
             status = function.constant(TAPE_FULL_STATUS, I32)
             with function.when(needed >= _CHECKED_BYTES):
                 growth = added * self._record_bytes
-                with function.when(function.call_external(_HAS_ROOM, I64, needed, growth).eq(0)):
+                with function.when(function.call_external(HAS_ROOM, I64, needed, growth).eq(0)):
                     fail(status)
             # Addresses are taken in powers of two, so that the tape seldom moves.
             bits = 64 - function.intrinsic("ctlz", needed - 1, flags=[False])

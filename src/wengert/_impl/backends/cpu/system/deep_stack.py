@@ -11,7 +11,7 @@ from wengert._impl.backends.llvm.values import Value
 
 def call_on_deep_stack(function: Function, callee: str, context: Value) -> None:
     """Run `ptr callee(ptr context)`, which never calls Python, and wait for it."""
-    function.call_external(_CALL, None, function.address_of(callee), context)
+    function.call_external(ON_DEEP_STACK, None, function.address_of(callee), context)
 
 
 def _build(module: Module) -> None:
@@ -24,7 +24,7 @@ def _build(module: Module) -> None:
             f.call_external("pthread_join", I32, f.load(PTR, handle), f.constant(0, PTR))
             f.return_()
     f.call(callee, PTR, context)
-    module.define(f, _CALL.name)
+    module.define(f, ON_DEEP_STACK.name)
 
 
-_CALL = Routine("wengert_on_deep_stack", _build)
+ON_DEEP_STACK = Routine("wengert_on_deep_stack", _build)

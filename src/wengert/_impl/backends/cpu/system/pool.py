@@ -48,7 +48,7 @@ def parallel_for(function: Function, task: Value, context: Value, count: Operand
 
     Tasks may call this too. While the pool serves another thread, the caller runs them all itself.
     """
-    function.call_external(_PARALLEL_FOR, None, task, context, function.value(count, I64))
+    function.call_external(PARALLEL_FOR, None, task, context, function.value(count, I64))
 
 
 def thread_count(function: Function) -> Value:
@@ -343,7 +343,7 @@ def _build(module: Module) -> None:
             _run_nested(f, start, drain, wake)
     with f.loop(0, count) as index:
         f.call(task, None, context, index)
-    module.define(f, _PARALLEL_FOR.name)
+    module.define(f, PARALLEL_FOR.name)
 
 
-_PARALLEL_FOR = Routine("wengert_parallel_for", _build)
+PARALLEL_FOR = Routine("wengert_parallel_for", _build)

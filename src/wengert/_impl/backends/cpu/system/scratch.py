@@ -29,7 +29,7 @@ def call_with_scratch(
 ) -> None:
     """Run `void callee(ptr context, i64 index, ptr scratch)` with `size` aligned bytes."""
     arguments = function.address_of(callee), context, index, function.value(size, I64)
-    function.call_external(_WITH_SCRATCH, None, *arguments)
+    function.call_external(WITH_SCRATCH, None, *arguments)
 
 
 def define_task(module: Module, size: int, emit: Callable[[Function, Value], None]) -> str:
@@ -123,7 +123,7 @@ def _build(module: Module) -> None:
     f.call(callee, None, context, index, start + (-start.to(I64) & (_ALIGNMENT - 1)))
     f.store(f.call_external("pthread_getspecific", PTR, key), block.value + _NEXT)
     f.call_external("pthread_setspecific", I32, key, block.value)
-    module.define(f, _WITH_SCRATCH.name)
+    module.define(f, WITH_SCRATCH.name)
 
 
-_WITH_SCRATCH = Routine("wengert_with_scratch", _build)
+WITH_SCRATCH = Routine("wengert_with_scratch", _build)

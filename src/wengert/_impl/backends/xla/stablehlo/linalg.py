@@ -6,24 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
-import numpy as np
-
 from wengert._impl.backends.xla.stablehlo import text
 from wengert._impl.backends.xla.stablehlo.writer import Rule, Writer, refusal
-from wengert._impl.base import config
 from wengert._impl.core.avals import shaped
 from wengert._impl.core.trace import state
-from wengert._impl.library import factorisations
-from wengert._impl.library.cholesky import cholesky
-from wengert._impl.ops.convert import convert, convert_like
-from wengert._impl.ops.linalg.banded import dense_tridiagonal
-from wengert._impl.ops.linalg.householder import apply_reflectors
+from wengert._impl.library.without_lapack import FORMULAS, in_32_bits
 from wengert._impl.ops.linalg.matrices import (
     conj,
-    identity,
-    with_batch,
 )
-from wengert._impl.ops.linalg.triangular import triangular_solve
 
 
 def _composed(formula: Callable[..., Any]) -> Rule:
@@ -32,13 +22,7 @@ def _composed(formula: Callable[..., Any]) -> Rule:
     def rule(writer: Writer, result: Any, *args: Any, **params: Any) -> Any:
         if not args[0].size:
             return None
-        is_narrow = lambda x: x.aval.kind == "f" and x.dtype.itemsize < 4
-        wide = [convert(x, np.dtype(np.float32) if is_narrow(x) else x.dtype) for x in args]
-        with config.default_matmul_precision("highest"):  # the user's choice is not about these
-            value = formula(*wide, **params)
-        if isinstance(value, list):
-            return list(map(convert_like, value, result))
-        return convert_like(value, result)
+        return in_32_bits(formula, result, *args, **params)
 
     return rule
 
@@ -57,33 +41,12 @@ def _triangular_solve(
     return _emit("triangular_solve", conj(a) if conjugate_a else a, b, transpose_a=form, **flags)
 
 
-def _identity_like(a: Any) -> Any:
-    return with_batch(identity(a.shape, a.dtype), a.shape[:-2])
-
-
 def _refuse(name: str, *args: Any, **params: Any) -> NoReturn:
     raise refusal(name, "it needs LAPACK. Run it on the CPU back end.")
 
 
-_FORMULAS: dict[str, Callable[..., Any]] = {
-    "cholesky": cholesky,
-    "triangular_solve": _triangular_solve,
-    "lower_inverse": lambda a: triangular_solve(a, _identity_like(a), left_side=True, lower=True),
-    "lu": factorisations.lu,
-    "lu_pivots_to_permutation": factorisations.permutation,
-    "geqrf": factorisations.reflect,
-    "geqp3": partial(factorisations.reflect, pivoting=True),
-    "hessenberg": partial(factorisations.reflect, below=1),
-    "tridiagonal": factorisations.tridiagonal,
-    "householder_product": lambda a, taus: apply_reflectors(a, taus, _identity_like(a)),
-    "ormqr": apply_reflectors,
-    "tridiagonal_solve": factorisations.tridiagonal_solve,
-    "eigh": factorisations.eigh,
-    "eigh_tridiagonal": lambda d, e, **params: factorisations.eigh(
-        dense_tridiagonal(d, e), lower=True, **params
-    ),
-    "svd": factorisations.svd,
-}
+_FORMULAS = FORMULAS | {"triangular_solve": _triangular_solve}
+
 RULES: dict[str, Rule] = {
     **{name: _composed(formula) for name, formula in _FORMULAS.items()},
     **{name: partial(_refuse, name) for name in ("eig", "schur")},
