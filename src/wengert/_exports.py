@@ -20,6 +20,7 @@ EXPORTS = {
     "_impl.api.inspection": "ShapeDtypeStruct eval_shape make_jaxpr",
     "_impl.api.checkpoint": "checkpoint",
     "_impl.api.jacobians": "hessian jacfwd jacrev",
+    "sparsity": "sparse_hessian sparse_jacobian",
     "_impl.api.assembling": """
         make_array_from_callback make_array_from_process_local_data
         make_array_from_single_device_arrays
@@ -45,6 +46,7 @@ EXPORTS = {
     "_impl.api.xla_computation": "xla_computation",
     "_impl.base.config": """
         disable_rewrites print_after make_user_context no_execution no_tracing softmax_custom_jvp
+        memory_budget
         check_tracer_leaks checked debug_infs debug_nans default_device default_matmul_precision
         default_prng_impl disable_jit enable_checks enable_custom_prng
         enable_custom_vjp_by_custom_transpose enable_x64 explain_cache_misses

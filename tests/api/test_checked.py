@@ -110,11 +110,11 @@ def test_the_flag_and_that_it_adds_nothing_when_off():
 
 def guarded_root(x):
     root = jnp.sqrt(x)
-    return jnp.where(x > 0, 2 * root, 0.0).sum()
+    return jnp.where(x > 0, root @ jnp.eye(2), 0.0).sum()
 
 
 def guarded_log(x):
-    return jnp.where(x > 0, jnp.log(x), 0.0).sum()
+    return jnp.where(x > 0, jnp.eye(2) @ jnp.cbrt(x), 0.0).sum()
 
 
 def length(x):

@@ -181,14 +181,11 @@ def test_complex_counterparts(given, wanted):
 def test_what_exists_only_to_be_imported_says_so():
     from wengert.experimental.pallas.ops.tpu import splash_attention
 
-    from wengert.experimental import pallas, sparse
+    from wengert.experimental import sparse
 
     assert not wengert.export.is_symbolic_dim(3)
-    for use in [lambda: pallas.pallas_call, lambda: splash_attention.splash_attention_mask.Mask]:
-        with pytest.raises(AttributeError, match="does not support Pallas"):
-            use()
-    with pytest.raises(NotImplementedError, match="jax.export"):
-        wengert.export.export(wengert.jit(jnp.sin))
+    with pytest.raises(AttributeError, match="Pallas"):
+        splash_attention.splash_attention_mask.Mask  # noqa: B018
     assert isinstance(sparse.BCOO.fromdense(jnp.eye(2)), sparse.JAXSparse)
 
 

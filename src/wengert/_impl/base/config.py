@@ -37,6 +37,11 @@ def _check_cache_size(size: int) -> None:
         raise ValueError(f"jax_compilation_cache_max_size must be -1 or more, got {size}.")
 
 
+def _check_budget(nbytes: int) -> None:
+    if nbytes < 0:
+        raise ValueError(f"A memory budget can't be negative, got {nbytes}.")
+
+
 class _DisableFlag(Flag):
     """A flag whose context manager calls its argument `disable`."""
 
@@ -73,6 +78,14 @@ checked = Flag(
     bool,
     "Raise an error for an index out of bounds, or an integer division by zero.",
     traced=True,
+)
+memory_budget = Flag(
+    "wengert_memory_budget",
+    None,
+    int,
+    "The most bytes that reverse mode keeps for loops. It runs steps again to stay within them.",
+    traced=True,
+    check=_check_budget,
 )
 check_tracer_leaks = _traced(
     "check_tracer_leaks", False, bool, "Raise an error when a tracer outlives its transformation."

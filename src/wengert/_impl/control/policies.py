@@ -9,15 +9,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from wengert._impl.base.tree import tree_map
-from wengert._impl.core.primitive import Movement, Primitive
-from wengert._impl.ops.families import ANY, elementwise
+from wengert._impl.core.primitive import Primitive
+from wengert._impl.ops.markers import name_p
 
 Policy = Callable[..., bool]
-
-name_p = elementwise("name", ANY, lambda x, *, name: x, lambda tangent, *_, name: tangent)
-name_p.shape_rule = name_p.decomposition = lambda x, *, name: x
-name_p.movement = Movement.IDENTITY
-name_p.transpose = lambda cotangent, x, *, name: [cotangent]
 
 
 class Offloadable(NamedTuple):

@@ -8,11 +8,12 @@ and the primitive returns its last state.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from wengert._impl.base.lists import merge, split_list, where, where_not
 from wengert._impl.control.bodies import compile_or, fixed_point, higher_order, without
 from wengert._impl.control.per_element import defer
+from wengert._impl.core import hooks
 from wengert._impl.core.array import ConcreteArray
 from wengert._impl.core.effects import has_side_effect
 from wengert._impl.core.jaxpr import Jaxpr, Var
@@ -20,7 +21,7 @@ from wengert._impl.core.primitive import Control
 from wengert._impl.core.staging import stage_closed
 from wengert._impl.transforms.batching import BatchAxis, batch_jaxpr, leading_axes, place_batch
 from wengert._impl.transforms.jvp import jvp_jaxpr, nonzero_flags, pad_with_zeros
-from wengert._impl.transforms.partial_eval import split_jaxpr
+from wengert._impl.transforms.partial_eval import PartialEvalTrace, split_jaxpr
 from wengert._impl.transforms.tangents import (
     UndefinedPrimal,
     Zero,
@@ -30,19 +31,30 @@ from wengert._impl.transforms.tangents import (
 )
 from wengert._impl.transforms.transpose import backward_pass
 
+_SNAPSHOTS = 8
+
+
+def repeatable(jaxpr: Jaxpr, why: str) -> Jaxpr:
+    """A loop's jaxpr without the prints and checks that the forward pass has done."""
+    for primitive in jaxpr.primitives:
+        if primitive.is_repeatable:
+            jaxpr = without(jaxpr, primitive)
+    if has_side_effect(jaxpr.effects):
+        raise ValueError(why)
+    return jaxpr
+
+
+EFFECTS_IN_WHILE = (
+    "Reverse-mode differentiation does not work for a lax.while_loop that has effects "
+    "beyond debugging, because it runs the loop again. Use lax.scan, or remove them."
+)
+
 
 def transpose_while(
     cotangents: Any, *args: Any, cond_jaxpr: Jaxpr, body_jaxpr: Jaxpr, num_consts: int
 ) -> list[Any]:
     """Each backward step computes its residuals again, from the carry on the tape."""
-    for primitive in cond_jaxpr.primitives | body_jaxpr.primitives:
-        if primitive.is_repeatable:  # a print or a check, which the forward pass has done
-            cond_jaxpr, body_jaxpr = without(cond_jaxpr, primitive), without(body_jaxpr, primitive)
-    if has_side_effect(cond_jaxpr.effects | body_jaxpr.effects):
-        raise ValueError(
-            "Reverse-mode differentiation does not work for a lax.while_loop that has effects "
-            "beyond debugging, because it runs the loop again. Use lax.scan, or remove them."
-        )
+    cond_jaxpr, body_jaxpr = (repeatable(x, EFFECTS_IN_WHILE) for x in (cond_jaxpr, body_jaxpr))
     const_linear, initial = split_list(list(map(is_undefined_primal, args)), [num_consts])
     carry_linear = fixed_point(
         initial, lambda flags: split_jaxpr(body_jaxpr, const_linear + flags).unknown_out
@@ -119,11 +131,11 @@ def _jvp(primals: Any, tangents: Any, **params: Any) -> Any:
     return results, pad_with_zeros(results, state, tangents_out)
 
 
-def _refuse_reverse_mode(*args: Any, **params: Any) -> NoReturn:
-    raise NotImplementedError(
-        "A while loop can be differentiated in reverse mode only once. Take higher derivatives "
-        "in forward mode, as `hessian` does, or use lax.scan."
-    )
+def _partial_eval(trace: PartialEvalTrace, args: Any, **params: Any) -> list[Any]:
+    """The tape can't be differentiated, but plain loops can. Each of their steps is taped, with all
+    its snapshots, so those are few.
+    """
+    return hooks.while_backward_by_snapshots(args, params, _SNAPSHOTS)
 
 
 def _batch(axis: BatchAxis, args: Any, axes: Any, **params: Any) -> Any:
@@ -163,7 +175,7 @@ while_backward_p = higher_order(
     "while_backward",
     _result_types,
     jvp=_jvp,
-    partial_eval=_refuse_reverse_mode,
+    partial_eval=_partial_eval,
     axis_batch=_batch,
     control=Control.OPEN_LOOP,
 )

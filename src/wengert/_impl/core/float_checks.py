@@ -15,8 +15,8 @@ from wengert._impl.core.trace import current_source
 BACKWARD, SELECTED = "backward", "selected"
 
 _WHERE_TRAP = (
-    "A `where` discards this value, so its cotangent is 0, but its derivative is not finite there, "
-    "and their product is NaN. Give the operation a safe input as well, with a second `where`: "
+    "A `where` may discard this value, but a matrix product, a loop or a custom rule is between, "
+    "so 0 meets a slope that is not finite. Give the operation a safe input with a second `where`: "
     "`jnp.where(ok, f(jnp.where(ok, x, 1.0)), 0.0)`."
 )
 

@@ -20,6 +20,14 @@ reduce_sum: Callable[[Any, Sequence[int]], Any]
 size_as_array: Callable[[Any], Any]  # of a symbolic size
 without_padding: Callable[..., Any]  # the part of a convolution that needs a loop
 
+# What a backward pass of a jaxpr that is linear in these inputs knows of discarded elements
+follow_discards: Callable[[Any, Sequence[bool]], Any]
+
+# Partial evaluation of control flow, by a trace that has a memory budget
+within_budget: Callable[[Any, Any, Sequence[Any], dict[str, Any]], Any]
+# The results of `while_backward`, from plain loops and this many snapshots
+while_backward_by_snapshots: Callable[[Sequence[Any], dict[str, Any], int], list[Any]]
+
 # Compile a jaxpr without constants, once, and run it on concrete arrays
 run_compiled: Callable[[Any, Sequence[Any]], Sequence[Any]]
 executable_of: Callable[[Any, Sequence[Any]], Any]  # what `run_compiled` would run
@@ -68,6 +76,9 @@ _PROVIDERS = {
     "ops.partition_rules": "partitioned_result",
     "ops.partition_casts": "conform conform_tangent conform_cotangent",
     "ops.partition_guards": "around",
+    "control.discards": "follow_discards",
+    "control.budget": "within_budget",
+    "control.reversal": "while_backward_by_snapshots",
     "control.spmd.fitting": "process_fitted",
     "library.convolution_edges": "without_padding",
     "devices.placement": "sharding_of out_sharded placement_members",

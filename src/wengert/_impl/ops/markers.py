@@ -28,6 +28,13 @@ copy_p = elementwise(
     transpose=lambda t, x: [t],
 )
 
+name_p = elementwise("name", ANY, lambda x, *, name: x, lambda tangent, *_, name: tangent)
+name_p.shape_rule = name_p.decomposition = lambda x, *, name: x
+name_p.movement = Movement.IDENTITY
+name_p.transpose = lambda cotangent, x, *, name: [cotangent]
+
+OVER_GAPS = "over_eigenvalue_gaps"  # names a tangent that is infinite where values repeat
+
 
 def stage(x: Any, /) -> Any:
     """`x` as a value of the current trace: a tracer under `jit`, and an array otherwise."""

@@ -49,6 +49,11 @@ class JVPTrace(Trace):
 
     def split(self, x: Any) -> tuple[Any, Any]:
         if type(x) is JVPTracer and x._trace is self:
+            if x.tangent is None:
+                raise TypeError(
+                    f"A value of type {x.aval} is used, but the differentiation rule that made it "
+                    "gave None as its tangent. Give a tangent, or `ad.Zero` if it is zero."
+                )
             return x.primal, x.tangent
         return x, Zero(x.aval.to_tangent_aval())
 
@@ -56,6 +61,8 @@ class JVPTrace(Trace):
         primal = as_array(primal)
         if type(tangent) is Zero or primal.aval.kind not in "fc":
             return primal
+        if tangent is None:  # a rule need not differentiate a result that nobody uses
+            return JVPTracer(self, primal, None)
         tangent = as_array(tangent)
         if tangent.aval.partition is not primal.aval.partition:
             with use_trace(self.parent):
@@ -97,7 +104,7 @@ class JVPTrace(Trace):
 
 def _check_tangents(primitive: Primitive, result: Any, tangent: Any) -> None:
     for x, t in zip(result, tangent) if primitive.multiple_results else [(result, tangent)]:
-        if type(t) is not Zero and aval_of(x).kind in "fc":
+        if type(t) is not Zero and t is not None and aval_of(x).kind in "fc":
             check_same_types(
                 f"The tangents from the rule of {primitive}", [aval_of(t)], [aval_of(x)]
             )

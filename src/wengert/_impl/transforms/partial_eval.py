@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from wengert._impl.base.lists import merge, where, where_not
+from wengert._impl.core import hooks
 from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.core.effects import NO_EFFECTS, Effects, has_side_effect, must_run
@@ -17,6 +18,17 @@ from wengert._impl.transforms.dce import keep_inputs, prune
 
 # policy(primitive, *avals, **params) says whether the results may be kept for the later part.
 Policy = Callable[..., bool]
+
+
+class Account:
+    """What the loops of one linearisation, or of one call inside it, keep of a memory budget."""
+
+    def __init__(self, limit: Callable[[], int | None]) -> None:
+        self.limit = limit
+        self.kept = self.loops = 0
+        # While an operation is being split: the bytes for each of its jaxprs, and their accounts
+        self.offer: int | None = None
+        self.inner: dict[Jaxpr, Account] = {}
 
 
 class Recomputed(Tracer):
@@ -38,9 +50,9 @@ class PartialEvalTrace(StagingTrace):
     be one.
     """
 
-    def __init__(self, policy: Policy | None = None) -> None:
+    def __init__(self, policy: Policy | None = None, account: Account | None = None) -> None:
         super().__init__("partial evaluation")
-        self.policy = policy
+        self.policy, self.account = policy, account
         self.saved: set[int] = set()  # ids of the values that the policy has let be residuals
         self._kept_alive: list[Any] = []
 
@@ -70,6 +82,8 @@ class PartialEvalTrace(StagingTrace):
                 if primitive.partial_eval is None:
                     return self.stage(primitive, args, params)
                 with use_trace(self):
+                    if self.account and primitive.control and self.account.limit() is not None:
+                        return hooks.within_budget(self, primitive, args, params)
                     return primitive.partial_eval(self, args, **params)
         if self.policy is not None:
             return self._apply_policy(self.policy, primitive, args, params)
@@ -145,9 +159,10 @@ def partial_eval_flat(
     instantiate: Iterable[bool] | None = None,
     policy: Policy | None = None,
     interpreter: type[PartialEvalTrace] = PartialEvalTrace,
+    account: Account | None = None,
 ) -> Partial:
     """Run what `function` can do without its arguments. `instantiate` makes results unknown."""
-    with interpreter(policy) as trace:
+    with interpreter(policy, account) as trace:
         results = list(map(as_array, function(*map(trace.new_input, unknown_avals))))
         unknown_out = list(map(trace.is_unknown, results))
         if instantiate is not None:
@@ -168,6 +183,7 @@ class Split(NamedTuple):
     unknown_out: list[bool]
     forwarded: list[int | None]  # for each residual, the known input that it simply is
     saved: list[bool]  # for each residual, whether the policy chose it
+    account: Account | None
 
     def gather(
         self, trace: PartialEvalTrace, known_args: Sequence[Any], results: Sequence[Any]
@@ -188,9 +204,12 @@ def split_jaxpr(
     interpreter: type[PartialEvalTrace] = PartialEvalTrace,
 ) -> Split:
     """Separate what `jaxpr` can compute without its `unknown` inputs from the rest."""
+    outer = state.trace.account if type(state.trace) is interpreter is PartialEvalTrace else None
+    offer = outer.offer if outer else None
 
     def derive() -> Split:
         parts: list[Any] = []
+        account = None if offer is None else Account(lambda: offer)
 
         def known_part(*known: Any) -> list[Any]:
             rest = partial_eval_flat(
@@ -199,15 +218,19 @@ def split_jaxpr(
                 instantiate,
                 policy,
                 interpreter,
+                account,
             )
             positions = {id(x): i for i, x in enumerate(known)}
             forwarded = [positions.get(id(x)) for x in rest.residuals]
-            parts.extend([rest.jaxpr, rest.unknown_out, forwarded, rest.saved])
+            parts.extend([rest.jaxpr, rest.unknown_out, forwarded, rest.saved, account])
             return rest.known_results + [x for x in rest.residuals if id(x) not in positions]
 
         known_jaxpr = stage_closed(known_part, where_not(jaxpr.in_avals, unknown))
         return Split(prune(known_jaxpr)[0], *parts)
 
     forced = tuple(instantiate) if instantiate and any(instantiate) else None
-    key: Any = ("split", tuple(unknown), forced, policy, interpreter)
-    return jaxpr.memoize(key, derive)
+    key: Any = ("split", tuple(unknown), forced, policy, interpreter, offer)
+    split = jaxpr.memoize(key, derive)
+    if outer and split.account:
+        outer.inner[jaxpr] = split.account
+    return split

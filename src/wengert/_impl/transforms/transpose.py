@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +17,10 @@ from wengert._impl.core.staging import stage_closed
 from wengert._impl.core.trace import state
 from wengert._impl.core.typecheck import check_same_types
 from wengert._impl.transforms.jvp import jvp_flat, nonzero_flags
-from wengert._impl.transforms.partial_eval import partial_eval_flat
+from wengert._impl.transforms.partial_eval import Account, partial_eval_flat
 from wengert._impl.transforms.tangents import UndefinedPrimal, Zero, add_tangents, instantiate_zeros
+
+_NO_MASKS = itertools.repeat(())
 
 
 class Linearized(NamedTuple):
@@ -26,6 +30,10 @@ class Linearized(NamedTuple):
     nonzero_out: list[bool]
     jaxpr: Jaxpr  # (residuals, tangents) -> nonzero tangents of the results
     residuals: list[Any]
+
+
+def _budget() -> int | None:
+    return config.memory_budget.value
 
 
 def linearize_flat(function: Callable[..., Sequence[Any]], primals: Sequence[Any]) -> Linearized:
@@ -38,7 +46,8 @@ def linearize_flat(function: Callable[..., Sequence[Any]], primals: Sequence[Any
         late.extend([False] * len(results) + [True] * sum(nonzero))
         return results + where(tangents_out, nonzero)
 
-    rest = partial_eval_flat(differentiated, [x.aval.to_tangent_aval() for x in primals], late)
+    avals, account = [x.aval.to_tangent_aval() for x in primals], Account(_budget)
+    rest = partial_eval_flat(differentiated, avals, late, account=account)
     if rest.unknown_out != late:
         raise ValueError(
             "Linearization failed: a result depends on the tangents. A custom JVP rule must "
@@ -57,9 +66,23 @@ def _has_backward_rule(eqn: Equation) -> bool:
     return any(primitive.name == "custom_lin" for primitive in (eqn.primitive, *inner))
 
 
-def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) -> list[Any]:
+def _transposed(eqn: Equation, cotangents: list[Any], operands: list[Any]) -> Any:
+    primitive = eqn.primitive
+    rule: Any = (
+        hooks.around(primitive, "transpose") if hooks.has_partitions else primitive.transpose
+    )
+    return rule(
+        cotangents if primitive.multiple_results else cotangents[0], *operands, **eqn.params
+    )
+
+
+def backward_pass(
+    jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any], discards: Any = None
+) -> list[Any]:
     """The cotangents of the inputs given as `UndefinedPrimal`, in which `jaxpr` is linear."""
     known = {var: x for var, x in zip(jaxpr.invars, args) if type(x) is not UndefinedPrimal}
+    if discards is None and any(x.name in ("select_n", "name") for x in jaxpr.primitives):
+        discards = hooks.follow_discards(jaxpr, [var not in known for var in jaxpr.invars])
     sums: dict[Var, Any] = {}
     checks = config.enable_checks.value
 
@@ -68,7 +91,7 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
             return atom.array
         return known[atom] if atom in known else UndefinedPrimal(atom.aval)
 
-    def accumulate(atom: Any, cotangent: Any) -> None:
+    def accumulate(atom: Any, cotangent: Any, mask: Any) -> None:
         if cotangent is None or type(cotangent) is Zero or type(atom) is not Var or atom in known:
             return
         if atom.aval.kind != "0":
@@ -80,6 +103,8 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
                 cotangent = hooks.conform_cotangent(as_array(cotangent), atom.aval)
             term = as_array(cotangent)
             sums[atom] = add_tangents(sums[atom], term) if atom in sums else term
+            if discards:
+                discards.note(atom, mask)
 
     def take(var: Var) -> Any:
         return sums.pop(var) if var in sums else Zero(var.aval)
@@ -89,11 +114,11 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
     selected: set[Var] = set()
     wide = () if config.enable_x64.value else jaxpr.wide_equations
 
-    def apply(eqn: Equation, rule: Any, *leading: Any) -> Any:
+    def apply(eqn: Equation, function: Any, *args: Any, **params: Any) -> Any:
         if eqn not in wide:
-            return rule(*leading, *map(read, eqn.invars), **eqn.params)
+            return function(*args, **params)
         with config.enable_x64(True):
-            return rule(*leading, *map(read, eqn.invars), **eqn.params)
+            return function(*args, **params)
 
     state.scope = ()  # the equations carry the scopes that they were recorded in
     try:
@@ -102,10 +127,11 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
                 linear_eqns.append(eqn)
                 continue
             state.source = eqn.source_info
-            result = apply(eqn, eqn.primitive.bind)
+            result = apply(eqn, eqn.primitive.bind, *map(read, eqn.invars), **eqn.params)
             known.update(zip(eqn.outvars, result if eqn.primitive.multiple_results else [result]))
-        for atom, cotangent in zip(jaxpr.outvars, cotangents):
-            accumulate(atom, cotangent)
+        masks = discards.of_outputs if discards else _NO_MASKS
+        for atom, cotangent, mask in zip(jaxpr.outvars, cotangents, masks):
+            accumulate(atom, cotangent, mask)
         for eqn in reversed(linear_eqns):
             primitive, state.source = eqn.primitive, eqn.source_info
             if sums.keys().isdisjoint(eqn.outvars) and not _has_backward_rule(eqn):
@@ -121,13 +147,14 @@ def backward_pass(jaxpr: Jaxpr, args: Sequence[Any], cotangents: Sequence[Any]) 
                 if primitive.name == "select_n" or not selected.isdisjoint(eqn.outvars):
                     selected.update(eqn.invars)
                     state.scope += (SELECTED,)
-            given = list(map(take, eqn.outvars))
-            rule = primitive.transpose
-            if hooks.has_partitions:
-                rule = hooks.around(primitive, "transpose")
-            pulled = apply(eqn, rule, given if primitive.multiple_results else given[0])
-            for atom, cotangent in zip(eqn.invars, pulled):
-                accumulate(atom, cotangent)
+            given, operands = list(map(take, eqn.outvars)), list(map(read, eqn.invars))
+            if discards:
+                rule = functools.partial(_transposed, eqn)
+                pulled, masks = apply(eqn, discards.pull, eqn, rule, given, operands)
+            else:
+                pulled = apply(eqn, _transposed, eqn, given, operands)
+            for atom, cotangent, mask in zip(eqn.invars, pulled, masks):
+                accumulate(atom, cotangent, mask)
     finally:
         state.source, state.scope = previous
     return [take(var) for var in jaxpr.invars if var not in known]

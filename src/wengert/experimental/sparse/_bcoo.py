@@ -106,6 +106,23 @@ class BCOO(JAXSparse):
         flat: Any = cls((mat.data, indices), shape=mat.shape)
         return flat.update_layout(n_batch=n_batch, n_dense=n_dense, on_inefficient=None)
 
+    def to_scipy(self) -> Any:
+        """The same matrix or vector as a `scipy.sparse.coo_array`, with `tocsr` and the like."""
+        from scipy import sparse
+
+        if self.ndim not in (1, 2):
+            raise ValueError(
+                at_user_line(
+                    f"to_scipy needs 1 or 2 axes, but the shape is {self.shape}: reshape it."
+                )
+            )
+        flat: Any = self
+        if self.n_batch or self.n_dense:
+            flat = flat.update_layout(n_batch=0, n_dense=0, on_inefficient=None)
+        data, indices = np.asarray(flat.data), np.asarray(flat.indices)
+        inside = (indices < self.shape).all(-1)
+        return sparse.coo_array((data[inside], tuple(indices[inside].T)), shape=self.shape)
+
     def todense(self) -> Any:
         """The dense array."""
         return self._entries().todense()

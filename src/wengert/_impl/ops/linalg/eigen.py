@@ -36,6 +36,7 @@ from wengert._impl.ops.linalg.matrices import (
     where,
 )
 from wengert._impl.ops.linalg.scaling import excess_exponent, scaled
+from wengert._impl.ops.markers import OVER_GAPS, name_p
 from wengert._impl.ops.reduce import argmax
 
 
@@ -66,11 +67,12 @@ def index_range(subset_by_index: Sequence[int] | None, count: int) -> slice:
     return slice(*map(int, subset_by_index))
 
 
-def inverse_gaps(values: Any) -> Any:
-    """`1 / (values[j] - values[i])` at [i, j], and 0 on the diagonal."""
+def over_gaps(change: Any, values: Any) -> Any:
+    """`change / (values[j] - values[i])` at [i, j], and 0 on the diagonal."""
     gaps = as_row(values) - as_column(values)
     on_diagonal = offsets(gaps.shape) == 0
-    return where(on_diagonal, 0, 1 / where(on_diagonal, 1, gaps))
+    inverses = where(on_diagonal, 0, 1 / where(on_diagonal, 1, gaps))
+    return name_p.bind(cast(inverses, change.dtype) * change, name=OVER_GAPS)
 
 
 def eigh(
@@ -131,7 +133,7 @@ def _eigh_jvp(
     values_dot = real(total(conj(vectors) * moved, -2))
     if not compute_vectors:
         return [values], [values_dot]
-    turn = cast(inverse_gaps(values), vectors.dtype) * inner(vectors, moved)
+    turn = over_gaps(inner(vectors, moved), values)
     return [values, vectors], [values_dot, matmul(vectors, turn)]
 
 
@@ -203,7 +205,7 @@ def _eig_decomposition(a: Any, *, left: bool, right: bool, **params: bool) -> li
 
 def _eigenvector_tangent(values: Any, vectors: Any, a_dot: Any) -> Any:
     """The change that keeps each vector's norm at 1 and its largest component real."""
-    change = matmul(vectors, inverse_gaps(values) * solve(vectors, matmul(a_dot, vectors)))
+    change = matmul(vectors, over_gaps(solve(vectors, matmul(a_dot, vectors)), values))
     growth = real(total(conj(vectors) * change, -2))
     largest = as_row(argmax(abs(vectors), vectors.ndim - 2, INT))
     is_largest = positions(vectors.shape, -2) == largest

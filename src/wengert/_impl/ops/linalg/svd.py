@@ -9,7 +9,7 @@ from typing import Any
 from wengert._impl.base import dtypes
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.core.avals import ShapedArray
-from wengert._impl.ops.linalg.eigen import index_range, inverse_gaps
+from wengert._impl.ops.linalg.eigen import index_range, over_gaps
 from wengert._impl.ops.linalg.lapack import (
     INFO,
     INT,
@@ -155,7 +155,7 @@ def _jvp(
         return [s], [s_dot]
     # The Hermitian part of the change turns u and v together, and the skew part turns them apart.
     mixed = inner(u, moved)
-    together = (mixed + adjoint(mixed)) * cast(inverse_gaps(s) * 0.5, a.dtype)
+    together = over_gaps(mixed + adjoint(mixed), s) * 0.5
     apart = (mixed - adjoint(mixed)) * cast(
         reciprocal_or_zero(as_row(s) + as_column(s)) * 0.5, a.dtype
     )

@@ -13,10 +13,10 @@ from wengert._impl.backends.xla.stablehlo.writer import Rule, Value, Writer, ref
 from wengert._impl.base.lists import split_list
 from wengert._impl.compiler.primitives import COMBINERS
 from wengert._impl.control.per_element import run_masked
+from wengert._impl.control.reversal import while_backward_by_snapshots
 from wengert._impl.core.array import from_numpy
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.jaxpr import Jaxpr
-from wengert._impl.library.while_reversal import by_bisection
 from wengert._impl.ops.convert import convert
 from wengert._impl.ops.platforms import index_on
 from wengert._impl.ops.shape import reshape
@@ -135,7 +135,9 @@ def _refuse_reduce_axes(*args: Any, **params: Any) -> NoReturn:
 RULES: dict[str, Rule] = {
     "while": _while,
     "scan": _scan,
-    "while_backward": lambda writer, results, *args, **params: by_bisection(*args, **params),
+    "while_backward": lambda writer, results, *args, **params: while_backward_by_snapshots(
+        args, params, 32
+    ),
     "cond": _cond,
     "platform_index": lambda writer, result, platforms: index_on(writer.platform, platforms),
     "per_element": lambda writer, results, *args, **params: run_masked(*args, **params),
