@@ -9,6 +9,7 @@ error is relative to at least the scale that its row gives.
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import mpmath as mp
@@ -17,7 +18,7 @@ import numpy as np
 import wengert
 from wengert import lax
 from wengert._impl.backends.llvm.host import host_target
-from wengert.scipy import special
+from wengert.scipy import special, stats
 
 mp.mp.dps = 40
 
@@ -130,6 +131,51 @@ def one(*arguments):
     return 1
 
 
+def zero(*arguments):
+    return 0
+
+
+def wave(*arguments):
+    """The amplitude of J and Y, where they oscillate."""
+    *order, x = arguments
+    return x**-0.5 * (x > max([0.5, *map(abs, order)]))
+
+
+def scaled_i(v, x):
+    return mp.besseli(v, x) * mp.exp(-x)
+
+
+def scaled_k(v, x):
+    return mp.besselk(v, x) * mp.exp(x)
+
+
+def root_of(tail, function, *arguments):
+    """Where `tail` has the last argument as its value. Our own result is the secant's start."""
+    *shapes, q = arguments
+    with wengert.enable_x64():
+        start = mp.mpf(float(function(*map(float, arguments))))
+    if start in (0, 1):
+        raise ValueError
+    near = start * (1 - mp.mpf(1e-20))
+    return mp.findroot(lambda x: tail(*shapes, x) / q - 1, (start, near), tol=1e-30).real
+
+
+def lower_beta(a, b, x):
+    return mp.betainc(a, b, 0, x, regularized=True)
+
+
+def student(df, x):
+    half = lower_beta(df / 2, 0.5, df / (df + x * x)) / 2
+    return half if x < 0 else 1 - half
+
+
+QUANTILES = [
+    ("gammaincinv", 1, lower_gamma, special.gammaincinv),
+    ("gammainccinv", 1, upper_gamma, special.gammainccinv),
+    ("betaincinv", 2, lower_beta, special.betaincinv),
+    ("betainccinv", 2, lambda a, b, x: 1 - lower_beta(a, b, x), special.betainccinv),
+    ("stats.t.ppf", 1, student, lambda df, q: stats.t.ppf(q, df)),
+]
 POSITIVE, SIGNED = each(spread(1e-30, 1e30)), each(spread(1e-10, 1e10, True))
 NEGATIVE = each(negative(spread(1e-30, 1e4)))
 GAMMA_DOMAIN = "1e-4 < a < 1e5"
@@ -207,6 +253,32 @@ CASES = [
     Case("boxcox", "1e-3 < x < 1e3, abs(lmbda) < 3",
          each(spread(1e-3, 1e3), spread(1e-12, 3, True)),
          lambda x, rate: mp.expm1(rate * mp.log(x)) / rate),
+    *(Case(name, "1e-10 < x < 1e4", each(spread(1e-10, 1e4)), partial(exact, int(name[1])), scale)
+      for names, exact, scale in [("j0 j1", mp.besselj, wave), ("y0 y1", mp.bessely, wave),
+                                  ("k0 k1", mp.besselk, zero), ("k0e k1e", scaled_k, zero)]
+      for name in names.split()),
+    *(Case(name, "\\|v\\| < 100, 1e-5 < x < 1e4", each(spread(1e-3, 100, True), spread(1e-5, 1e4)),
+           exact, scale)
+      for name, exact, scale in [("jv", mp.besselj, wave), ("yv", mp.bessely, wave),
+                                 ("iv", mp.besseli, zero), ("ive", scaled_i, zero),
+                                 ("kv", mp.besselk, zero), ("kve", scaled_k, zero)]),
+    Case("spherical_jn", "n <= 50, 1e-5 < x < 1e4", each(whole(0, 50), spread(1e-5, 1e4)),
+         lambda n, x: mp.sqrt(mp.pi / 2 / x) * mp.besselj(n + 0.5, x), lambda n, x: (x > n) / x),
+    *(Case("airy", f"{label}, \\|x\\| < 30", each(spread(1e-5, 30, True)),
+           partial(exact, derivative=i % 2), lambda x: 0.5 * (x < 0),
+           lambda x, i=i: special.airy(x)[i])
+      for i, (label, exact) in enumerate(zip(["Ai", "Ai'", "Bi", "Bi'"],
+                                             [mp.airyai, mp.airyai, mp.airybi, mp.airybi]))),
+    *(Case(name, "-1e6 < m < 1", each(lambda rng, n: 1 - spread(1e-7, 1e6)(rng, n)), exact)
+      for name, exact in [("ellipk", mp.ellipk), ("ellipe", mp.ellipe)]),
+    Case("ellipkm1", "1e-30 < p < 1e6", each(spread(1e-30, 1e6)),
+         lambda p: mp.pi / 2 / mp.agm(1, mp.sqrt(p))),
+    *(Case("lambertw", f"complex, k = {k}", each(plane(spread(1e-10, 1e10, True))),
+           partial(mp.lambertw, k=k), function=partial(special.lambertw, k=k)) for k in (0, -1)),
+    *(Case(name, "0.1 < shapes < 100, 1e-20 < q < 1",
+           each(*[spread(0.1, 100)] * count, spread(1e-20, 1)),
+           partial(root_of, tail, function), function=function)
+      for name, count, tail, function in QUANTILES),
 ]
 # fmt: on
 

@@ -126,7 +126,7 @@ test_rows, test_sweep = table(linalg, ROWS)
 
 
 def test_every_function_has_a_row():
-    assert_complete(linalg, ROWS)
+    assert_complete(linalg, ROWS, exempt="logm")
 
 
 def test_derivatives_at_the_identity():

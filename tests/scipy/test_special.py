@@ -90,7 +90,11 @@ _, test_sweep = table(special, ROWS)
 
 def test_every_function_has_a_row():
     # `test_bessel_and_inverses.py` covers these, which the JAX that rows are compared with lacks.
-    newer = "betaincinv cosm1 erfcinv gammainccinv gammaincinv iv jn kn ndtri_exp yn"
+    newer = "betaincinv cosm1 erfcinv gammainccinv gammaincinv iv jn kn ndtri_exp yn "
+    newer += (
+        "airy betainccinv ellipe ellipk ellipkm1 ive j0 j1 jv jve k0 k0e k1 k1e kv kve lambertw "
+    )
+    newer += "spherical_jn y0 y1 yv yve"  # in `test_real_orders_and_quantiles.py`
     assert_complete(special, ROWS, exempt=newer)
 
 

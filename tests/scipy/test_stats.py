@@ -130,6 +130,8 @@ def test_every_function_has_a_row():
     modules = [name for name in stats.__all__ if inspect.ismodule(getattr(stats, name))]
     names = {f"{name}.{f}" for name in modules for f in getattr(stats, name).__all__}
     newer = {"truncnorm.ppf", "truncnorm.isf"}  # in `test_bessel_and_inverses.py`
+    newer |= {f"{x}.{y}" for x in ("beta", "chi2", "gamma", "t") for y in ("ppf", "isf")}
+    newer |= {"t.cdf", "t.sf"}  # in `test_real_orders_and_quantiles.py`
     assert names - newer <= {case.name for case in ROWS}
 
 

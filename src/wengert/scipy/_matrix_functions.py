@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import wengert.numpy as jnp
 from wengert._impl.api.differentiation import jvp
 from wengert._impl.api.jit import jit
@@ -13,7 +15,7 @@ from wengert._impl.base import dtypes
 from wengert._impl.control.branches import cond
 from wengert._impl.control.custom_jvp import custom_jvp
 from wengert._impl.control.linear_solve import custom_linear_solve
-from wengert._impl.control.loops import fori_loop
+from wengert._impl.control.loops import fori_loop, while_loop
 from wengert._impl.core.array import ArrayLike
 from wengert._impl.numpy.factorisations import inexact, square
 from wengert._impl.numpy.promotion import NDArray, broadcast_shape
@@ -225,6 +227,31 @@ def _(primals: Any, tangents: Any) -> tuple[Any, Any]:
 def sqrtm(A: ArrayLike, blocksize: int = 1) -> NDArray:
     """The principal square root, which is always complex. `blocksize` is a hint."""
     return _sqrtm(square("sqrtm", A))
+
+
+_MOST_ROOTS = 128
+
+
+@jit
+def _logm(a: Any) -> Any:
+    """Take roots until the matrix is near the identity, where a Pade approximant is exact."""
+    identity = jnp.eye(len(a), dtype=jnp.result_type(a, 1j))
+    is_far = lambda x: jnp.abs(x - identity).sum(0).max(initial=0) > 0.25
+    root, count = while_loop(
+        lambda carry: is_far(carry[0]) & (carry[1] < _MOST_ROOTS),
+        lambda carry: (_sqrtm(carry[0]), carry[1] + 1),
+        (a.astype(identity.dtype), 0),
+    )
+    step = root - identity
+    rule = np.polynomial.legendre.leggauss(8)
+    nodes, weights = ((0.5 * x).astype(step.dtype)[:, None, None] for x in rule)
+    terms = jnp.linalg.solve(identity[None] + (nodes + 0.5) * step[None], weights * step[None])
+    return terms.sum(0) * jnp.where(is_far(root), np.nan, 2.0**count).astype(step.dtype)
+
+
+def logm(A: ArrayLike) -> NDArray:
+    """The principal logarithm, which is always complex. That of a singular matrix is NaN."""
+    return _logm(square("logm", A))
 
 
 def funm(A: ArrayLike, func: Callable[[Any], Any], disp: bool = True) -> Any:

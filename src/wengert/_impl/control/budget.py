@@ -241,16 +241,16 @@ def _split_loop(
     if loop.length is not None and (loop.length * step <= share or loop.length <= 1):
         account.kept += loop.length * step
         return primitive.partial_eval(trace, args, **params)
-    # A step needs its residuals, its carry, the next one, and a snapshot of each kind.
-    if available < step + 4 * carry:
+    # A step needs its residuals, its carry, two to advance with, and a snapshot of each kind.
+    if available < step + 5 * carry:
         if loop.length is not None and loop.length * step <= available:
             account.kept += loop.length * step
             return primitive.partial_eval(trace, args, **params)
         whole = math.inf if loop.length is None else loop.length * step
-        raise BudgetError(available, int(min(step + 4 * carry, whole)))
+        raise BudgetError(available, int(min(step + 5 * carry, whole)))
     if loop.length is not None and loop.length > np.iinfo(INDEX).max // 4:
         raise ValueError(at_user_line(f"{loop.length} steps are too many for a memory budget."))
-    room = (available - step) // max(carry, 1) - 2
+    room = (available - step) // max(carry, 1) - 3
     most = _MOST_WHEN_OPEN if loop.length is None else math.isqrt(loop.length) + 1
     slots = max(1, min(share // max(carry, 1), room // 2, most))
     most = _MOST_WHEN_OPEN if loop.length is None else -(-loop.length // slots)

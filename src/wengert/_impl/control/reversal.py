@@ -67,29 +67,22 @@ def reverse_segments(
     """`state = backward(i, carry, state)` for each `i` below `count`, the last first.
 
     `advance(i, carry)` gives the next carry. `segment(k)` is the first step and carry of each of
-    the `segments`, in order. At most `depth` other carries are kept.
+    the `segments`, in order. It keeps `depth` snapshots, and the carry of the current step.
     """
-
-    def run(start: Any, stop: Any, carry: Arrays) -> Arrays:
-        step = lambda x: (x[0] + 1, advance(*x))
-        return while_loop(lambda x: x[0] < stop, step, (start, carry))[1]
 
     def back_one_step(values: Any) -> Any:
         end, top, stack, state = values
-        target = lambda start, top: start + _first_part(end - start, depth - top)
 
         def take_snapshot(values: Any) -> Any:
-            start, stop, carry, top, stack = values
-            carry = run(start, stop, carry)
-            stack = with_rows(stack, top + 1, [stop, *carry])
-            return stop, target(stop, top + 1), carry, top + 1, stack
+            start, top, stack = values
+            stop = start + _first_part(end - start, depth - top)
+            first = start + 1, advance(start, rows(stack[1:], top))  # which saves a copy
+            _, carry = while_loop(lambda x: x[0] < stop, lambda x: (x[0] + 1, advance(*x)), first)
+            return stop, top + 1, with_rows(stack, top + 1, [stop, *carry])
 
-        start, *carry = rows(stack, top)
-        start, stop, carry, top, stack = while_loop(
-            lambda x: x[1] < end - 1, take_snapshot, (start, target(start, top), carry, top, stack)
-        )
-        state = backward(stop, run(start, stop, carry), state)
-        return stop, top - as_count(start == stop), stack, state
+        start = rows(stack[:1], top)[0], top, stack
+        last, top, stack = while_loop(lambda x: x[0] < end - 1, take_snapshot, start)
+        return last, top - 1, stack, backward(last, rows(stack[1:], top), state)
 
     def back_one_segment(values: Any) -> Any:
         k, end, stack, state = values
@@ -101,7 +94,7 @@ def reverse_segments(
         return k - 1, start, stack, state
 
     zero = scalar(0, INDEX)
-    stack = stacks([zero, *segment(zero)[1]], depth)
+    stack = stacks([zero, *segment(zero)[1]], depth + 1)
     return while_loop(lambda x: x[0] >= 0, back_one_segment, (segments - 1, count, stack, state))[3]
 
 

@@ -10,11 +10,9 @@ import numpy as np
 
 import wengert.numpy as jnp
 from wengert._impl.core.trace import concrete_or_error
-from wengert._impl.library.special import bessel, cylinder, hypergeometric, integrals
+from wengert._impl.library.special import bessel, hypergeometric, integrals
 from wengert._impl.library.special.family import where
-from wengert._impl.numpy.floating import at_least_single
 from wengert._impl.numpy.promotion import NDArray, promote_args_inexact
-from wengert._impl.ops.convert import convert
 from wengert.scipy._formula import real_formula, strongly_typed
 
 
@@ -106,30 +104,3 @@ def bessel_jn(z: Any, *, v: int, n_iter: int = 50) -> NDArray:
         raise ValueError(f"v and n_iter must not be negative, got {v} and {n_iter}.")
     orders = jnp.asarray(np.arange(v + 1).reshape(-1, *[1] * z.ndim), z.dtype)
     return bessel.bessel_j(orders, z[None])
-
-
-def _of_order(name: str, function: Any, order: int, z: Any, of_complex: Any = None) -> NDArray:
-    (z,) = promote_args_inexact(name, z)
-    order = concrete_or_error(operator.index, order, f"The order of {name} is a static integer.")
-    function = of_complex if of_complex and z.aval.kind == "c" else function
-    return convert(function(order, at_least_single(z)), z.dtype)
-
-
-def jn(n: int, z: Any) -> NDArray:
-    """The Bessel function of the first kind, of a static integer order."""
-    return _of_order("jn", bessel.bessel_j, n, z, cylinder.complex_bessel_j)
-
-
-def yn(n: int, z: Any) -> NDArray:
-    """The Bessel function of the second kind, of a static integer order."""
-    return _of_order("yn", cylinder.bessel_y, n, z)
-
-
-def iv(v: int, z: Any) -> NDArray:
-    """The modified Bessel function of the first kind, of a static integer order."""
-    return _of_order("iv", cylinder.bessel_i, v, z)
-
-
-def kn(n: int, z: Any) -> NDArray:
-    """The modified Bessel function of the second kind, of a static integer order."""
-    return _of_order("kn", cylinder.bessel_k, n, z)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from wengert._impl.library.special import inverses, normal
-from wengert._impl.numpy.promotion import NDArray
+import wengert.numpy as jnp
+from wengert._impl.library.special import inverses, lambert, normal
+from wengert._impl.numpy.promotion import NDArray, promote_args_inexact
 from wengert.scipy._formula import real_formula
 
 
@@ -38,3 +39,21 @@ def gammainccinv(a: Any, y: Any) -> NDArray:
 def betaincinv(a: Any, b: Any, y: Any) -> NDArray:
     """The `x` at which `betainc(a, b, x)` is `y`."""
     return inverses.betaincinv(a, b, y)
+
+
+@real_formula
+def betainccinv(a: Any, b: Any, y: Any) -> NDArray:
+    """The `x` at which `1 - betainc(a, b, x)` is `y`."""
+    return inverses.betainccinv(a, b, y)
+
+
+def lambertw(z: Any, k: Any = 0, tol: float = 1e-8) -> NDArray:
+    """The solution of `w exp(w) = z` on the branch `k`, which is complex, as SciPy's is.
+
+    `tol` is a hint: the result has the precision of its dtype.
+    """
+    if jnp.result_type(k).kind not in "iu":
+        raise TypeError(f"The branch of lambertw is an integer, got {jnp.result_type(k)}.")
+    (z,) = promote_args_inexact("lambertw", z)
+    dtype = jnp.result_type(z, 1j)
+    return lambert.lambertw(*jnp.broadcast_arrays(z.astype(dtype), jnp.asarray(k).astype(dtype)))

@@ -70,3 +70,8 @@ def far_out(x: Any, loc: Any, scale: Any) -> tuple[Any, Any]:
 def log_power(exponent: Any, rest: Any) -> Any:
     """The logarithm of a power of the ratio that a stand-in leaves. `exponent` may be inf."""
     return where(rest == 0, 0, exponent) * rest
+
+
+def placed(z: Any, loc: Any, scale: Any) -> Any:
+    """A quantile, from that of the standard distribution."""
+    return where(scale > 0, loc + scale * z, math.nan)

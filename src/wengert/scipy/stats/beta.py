@@ -9,10 +9,11 @@ from typing import Any
 from wengert import lax
 from wengert._impl.library.special.family import cases, where
 from wengert._impl.library.special.incomplete_beta import betainc, betaincc, log_beta_tail
+from wengert._impl.library.special.inverses import betainccinv, betaincinv
 from wengert._impl.library.special.saddle_point import log_beta_density
 from wengert._impl.numpy.promotion import NDArray
 from wengert.scipy._formula import real_formula, strongly_typed
-from wengert.scipy.stats._tails import log_power, near_zero
+from wengert.scipy.stats._tails import log_power, near_zero, placed
 
 
 def _on_support(z: Any, below: float, above: float, tail: Callable[[Any], Any]) -> Any:
@@ -67,4 +68,16 @@ def logsf(x: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return _on_support((x - loc) / scale, 0, -math.inf, lambda z: log_beta_tail(a, b, z, 1))
 
 
-__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
+@real_formula
+def ppf(q: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The value at which `cdf` is `q`."""
+    return placed(betaincinv(a, b, q), loc, scale)
+
+
+@real_formula
+def isf(q: Any, a: Any, b: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The value at which `sf` is `q`."""
+    return placed(betainccinv(a, b, q), loc, scale)
+
+
+__all__ = ["isf", "ppf", "cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]

@@ -52,4 +52,16 @@ def logsf(x: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return gamma.logsf(x, 0.5 * df, loc, 2 * scale)
 
 
-__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
+@real_formula
+def ppf(q: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The value at which `cdf` is `q`."""
+    return gamma.ppf(q, 0.5 * df, loc, 2 * scale)
+
+
+@real_formula
+def isf(q: Any, df: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The value at which `sf` is `q`."""
+    return gamma.isf(q, 0.5 * df, loc, 2 * scale)
+
+
+__all__ = ["isf", "ppf", "cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]

@@ -9,10 +9,11 @@ from wengert import lax
 from wengert._impl.library.special.family import where
 from wengert._impl.library.special.gamma import lgamma1p
 from wengert._impl.library.special.incomplete_gamma import log_gamma_tail
+from wengert._impl.library.special.inverses import gammainccinv, gammaincinv
 from wengert._impl.library.special.saddle_point import log_gamma_density
 from wengert._impl.numpy.promotion import NDArray
 from wengert.scipy._formula import real_formula, strongly_typed
-from wengert.scipy.stats._tails import log1mexp, log_power, near_zero
+from wengert.scipy.stats._tails import log1mexp, log_power, near_zero, placed
 
 
 def _above(tail: Any, a: Any, rest: Any) -> Any:
@@ -72,4 +73,16 @@ def logsf(x: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
     return where(z < 0, 0, where(is_tiny, log1mexp(below), tail))
 
 
-__all__ = ["cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]
+@real_formula
+def ppf(q: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The value at which `cdf` is `q`."""
+    return placed(gammaincinv(a, q), loc, scale)
+
+
+@real_formula
+def isf(q: Any, a: Any, loc: Any = 0, scale: Any = 1) -> NDArray:
+    """The value at which `sf` is `q`."""
+    return placed(gammainccinv(a, q), loc, scale)
+
+
+__all__ = ["isf", "ppf", "cdf", "logcdf", "logpdf", "logsf", "pdf", "sf"]

@@ -39,11 +39,11 @@ def _real(z: Any) -> Any:
     return real(z) if _is_complex(z) else z
 
 
-def _like(x: Any, z: Any) -> Any:
+def like(x: Any, z: Any) -> Any:
     return convert(x, z.dtype)
 
 
-def _largest(x: Any) -> Any:
+def largest(x: Any) -> Any:
     return reduce_max(x, range(x.ndim))
 
 
@@ -69,8 +69,8 @@ def _first_two(z: Any) -> tuple[Any, Any]:
 
     def add_node(i: Any, sums: tuple[Any, Any]) -> tuple[Any, Any]:
         t = (_SPACING * convert(i, _real(z).dtype)) ** 2
-        root = sqrt(1 + _like(t, z) * inverse)
-        return sums[0] + _like(exp(-t), z) / root, sums[1] + _like(2 * t * exp(-t), z) * root
+        root = sqrt(1 + like(t, z) * inverse)
+        return sums[0] + like(exp(-t), z) / root, sums[1] + like(2 * t * exp(-t), z) * root
 
     inverse = 0.5 / z
     sums = fori_loop(1, _NODES, add_node, (full_like(z, 0.5), full_like(z, 0)))
@@ -82,7 +82,7 @@ def _first_two(z: Any) -> tuple[Any, Any]:
 def _shares(n: Any, z: Any) -> tuple[Any, Any]:
     """`exp(z)` as `factor**n * rest`, so that a product of `n` ratios stays in range."""
     share = nearest_integer(1024 * _real(z) / (n + 1)) / 1024
-    return _like(exp(share), z), exp(z - _like(n * share, z))
+    return like(exp(share), z), exp(z - like(n * share, z))
 
 
 def _decaying(n: Any, z: Any) -> Any:
@@ -92,22 +92,27 @@ def _decaying(n: Any, z: Any) -> Any:
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         k, ratio, product = carry
         product = where(k <= n, product * (ratio * factor), product)
-        return k + 1, 1 / ratio + _like(2 * k, z) / z, product
+        return k + 1, 1 / ratio + like(2 * k, z) / z, product
 
-    last = _largest(n)
+    last = largest(n)
     initial = full_like(last, 1), first / zeroth, zeroth * rest
     return while_loop(lambda carry: carry[0] <= last, step, initial)[2]
 
 
-def _hankel(n: Any, z: Any) -> Any:
-    """I for large arguments: 10.40.5."""
+def hankel_expansion(n: Any, z: Any) -> tuple[Any, Any]:
+    """The two sums of 10.40.5: with alternating signs, and without."""
 
     def step(i: Any, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         (term, alternating, plain), k = carry, convert(i, n.dtype)
-        term = term * _like((2 * n - (2 * k - 1)) * (2 * n + (2 * k - 1)) / (8 * k), z) / z
+        term = term * like((2 * n - (2 * k - 1)) * (2 * n + (2 * k - 1)) / (8 * k), z) / z
         return term, alternating + _alternating(k, term), plain + term
 
-    _, alternating, plain = fori_loop(1, _HANKEL_TERMS, step, (full_like(z, 1),) * 3)
+    return fori_loop(1, _HANKEL_TERMS, step, (full_like(z, 1),) * 3)[1:]
+
+
+def _hankel(n: Any, z: Any) -> Any:
+    """I for large arguments."""
+    alternating, plain = hankel_expansion(n, z)
     scale, root = 1 / (math.sqrt(2 * math.pi) * sqrt(z)), exp(0.5 * z)
     result = root * (scale * alternating) * root
     if not _is_complex(z):
@@ -127,11 +132,11 @@ def _growing(n: Any, z: Any) -> Any:
 
     def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         k, ratio, product = carry
-        gap = _like(2 * k, z) + z * ratio
+        gap = like(2 * k, z) + z * ratio
         ratio = where(k > start, 0, z / where(gap == 0, 1e-30, gap))
         return k - 1, ratio, where(k > n, product, product * (ratio * factor))
 
-    initial = _largest(start), full_like(z, 0), rest
+    initial = largest(start), full_like(z, 0), rest
     _, ratio, product = while_loop(lambda carry: carry[0] > 0, step, initial)
     zeroth, first = _first_two(z)
     near = product / where(size < 1e-20, 1, z * (first + ratio * zeroth))
@@ -183,7 +188,7 @@ def _real_second_kind(n: Any, x: Any) -> Any:
         after = where(following == -math.inf, following, 2 * k / x * following - current)
         return k + 1, where(k <= n, following, current), where(k <= n, after, following)
 
-    last = _largest(n)
+    last = largest(n)
     initial = full_like(last, 1), real(zeroth), imag(first)
     y = while_loop(lambda carry: carry[0] <= last, step, initial)[1]
     return cases((x < 0, math.nan), (x == math.inf, 0), default=y)

@@ -7,17 +7,24 @@ from collections.abc import Callable
 from typing import Any
 
 from wengert._impl.control.loops import while_loop
+from wengert._impl.library.special.distributions import student_fall, student_log_peak
 from wengert._impl.library.special.family import any_of, cases, special, where
 from wengert._impl.library.special.gamma import lgamma, log_beta
-from wengert._impl.library.special.incomplete_beta import beta_density, betainc, log_beta_tail
+from wengert._impl.library.special.incomplete_beta import (
+    beta_density,
+    betainc,
+    betaincc,
+    log_beta_tail,
+)
 from wengert._impl.library.special.incomplete_gamma import (
     gamma_density,
     log_gamma_tail,
     random_gamma_grad,
 )
-from wengert._impl.library.special.normal import log_ndtr, log_ndtr_slope, ndtri
+from wengert._impl.library.special.normal import log_ndtr, log_ndtr_slope, ndtr, ndtri
 from wengert._impl.library.special.saddle_point import log_beta_density, log_gamma_density
 from wengert._impl.ops.convert import convert
+from wengert._impl.ops.elementwise import sign
 from wengert._impl.ops.transcendental import erf_inv, exp, expm1, log, log1p, sqrt
 
 _LN2_HIGH, _LN2_LOW = math.log(2), 2.3190468138462996e-17
@@ -95,17 +102,11 @@ def gammainccinv(a: Any, y: Any, tolerance: float) -> Any:
     return _gamma_quantile(a, y, is_upper=True)
 
 
-@special(
-    lambda r, a, b, y: -betainc.derivative(0)(a, b, r) / beta_density(a, b, r),
-    lambda r, a, b, y: -betainc.derivative(1)(a, b, r) / beta_density(a, b, r),
-    lambda r, a, b, y: 1 / beta_density(a, b, r),
-    loops=True,
-)
-def betaincinv(a: Any, b: Any, y: Any, tolerance: float) -> Any:
+def _beta_quantile(a: Any, b: Any, y: Any, is_upper: bool) -> Any:
     # Solve for the distance from the nearer end, by steps in its logit.
-    is_right = y > betainc(a, b, 0.5)
+    is_right = y < betainc(b, a, 0.5) if is_upper else y > betainc(a, b, 0.5)
     p, q = where(is_right, b, a), where(is_right, a, b)
-    target, upper, log_lower = _smaller_tail(y, is_right)
+    target, upper, log_lower = _smaller_tail(y, is_right != is_upper)
 
     def improve(x: Any) -> tuple[Any, Any]:
         tail = log_beta_tail(p, q, x, convert(upper, x.dtype))
@@ -118,5 +119,50 @@ def betaincinv(a: Any, b: Any, y: Any, tolerance: float) -> Any:
     is_valid = (a > 0) & (b > 0)
     is_inside = is_valid & (y > 0) & (y < 1) & (a < math.inf) & (b < math.inf)
     x = _newton(improve, start, is_inside)
-    at_end = where(is_valid & ((y == 0) | (y == 1)), y, math.nan)
+    at_end = where(is_valid & ((y == 0) | (y == 1)), 1 - y if is_upper else y, math.nan)
     return where(is_inside, where(is_right, 1 - x, x), at_end)
+
+
+_BY_SHAPES = (
+    lambda r, a, b, y: -betainc.derivative(0)(a, b, r) / beta_density(a, b, r),
+    lambda r, a, b, y: -betainc.derivative(1)(a, b, r) / beta_density(a, b, r),
+)
+
+
+@special(*_BY_SHAPES, lambda r, a, b, y: 1 / beta_density(a, b, r), loops=True)
+def betaincinv(a: Any, b: Any, y: Any, tolerance: float) -> Any:
+    return _beta_quantile(a, b, y, is_upper=False)
+
+
+@special(*_BY_SHAPES, lambda r, a, b, y: -1 / beta_density(a, b, r), loops=True)
+def betainccinv(a: Any, b: Any, y: Any, tolerance: float) -> Any:
+    return _beta_quantile(a, b, y, is_upper=True)
+
+
+def _student_density(x: Any, df: Any) -> Any:
+    return exp(student_log_peak(df) - student_fall(x, df))
+
+
+@special(lambda r, x, df: _student_density(x, df), loops=True)
+def student_cdf(x: Any, df: Any, tolerance: float) -> Any:
+    a, square = 0.5 * df, where(x == 0, 1, x * x)
+    both = cases(
+        (square > 1e290, exp(a * (log(df) - 2 * log(abs(x))) - log(a) - log_beta(a, 0.5))),
+        (square > df, betainc(a, 0.5, df / (df + square))),
+        default=betaincc(0.5, a, square / (df + square)),
+    )
+    tails = cases((x == 0, 0.5), (x < 0, 0.5 * both), default=1 - 0.5 * both)
+    return cases((~(df > 0), math.nan), (df == math.inf, ndtr(x)), default=tails)
+
+
+@special(
+    lambda r, q, df: 1 / _student_density(r, df),
+    lambda r, q, df: student_cdf.derivative(1)(-abs(r), df) * sign(r) / _student_density(r, df),
+    loops=True,
+)
+def student_quantile(q: Any, df: Any, tolerance: float) -> Any:
+    a, both = 0.5 * df, 2 * where(q > 0.5, 1 - q, q)
+    log_leading = (log(both) + log(a) + log_beta(a, 0.5)) / a
+    ratio = betainccinv(0.5, a, both) / betaincinv(a, 0.5, both)
+    size = where(log_leading < -600, exp(0.5 * (log(df) - log_leading)), sqrt(df * ratio))
+    return cases((~(df > 0), math.nan), (df == math.inf, ndtri(q)), (q < 0.5, -size), default=size)
