@@ -8,7 +8,6 @@ that keeping within the limit never has to list the whole of a large cache.
 from __future__ import annotations
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from hashlib import sha256
 
 from wengert._impl.base import config
 from wengert._impl.base.source import PACKAGE_PATH
+from wengert._impl.base.system import host
 
 SIZE_LIMIT = 256 << 20
 _FORMAT = 2  # of an entry. It is part of every key, so no other format is ever read.
@@ -42,8 +42,7 @@ def directory() -> str | None:
     configured = config.compilation_cache_dir.value
     if configured and "://" not in configured:
         return os.path.join(os.path.expanduser(configured), "wengert")
-    default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
-    parent = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or default)
+    parent = host.cache_folder()
     return os.path.join(parent, "wengert") if os.path.isabs(parent) else None
 
 
@@ -79,10 +78,10 @@ def _read(key: str) -> bytes | None:
     if path is None:
         return None
     try:
-        if not _is_private(os.stat(os.path.dirname(path))):
+        if not host.is_private(os.path.dirname(path)):
             return None
         with open(path, "rb", buffering=0) as file:
-            if not _is_private(os.fstat(file.fileno())):
+            if not host.is_private(path, file.fileno()):
                 return None
             stored = file.read()
     except OSError:
@@ -107,7 +106,7 @@ def _write(key: str, content: bytes) -> None:
         if not os.path.isdir(shard):
             for folder in (os.path.dirname(shard), shard):
                 os.makedirs(folder, 0o700, exist_ok=True)
-        if not _is_private(os.stat(shard)):
+        if not host.is_private(shard):
             return
         root, name = os.path.split(shard)
         group = range(int(name, 16) % groups, _SHARDS, groups)
@@ -161,7 +160,7 @@ def _source_files(folder: str) -> Iterator[tuple[str, int, float]]:
         for entry in listing:
             if entry.name.endswith(".py"):
                 status = entry.stat()
-                yield entry.path, status.st_size, status.st_ctime
+                yield entry.path, status.st_size, host.last_change(status)
             elif entry.name != "__pycache__" and entry.is_dir():
                 yield from _source_files(entry.path)
 
@@ -174,10 +173,6 @@ def _locate(key: str) -> tuple[str | None, bytes]:
     return os.path.join(root, f"{digest[0] % _SHARDS:02x}", digest.hex() + _SUFFIX), digest
 
 
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
-
-
 def _size_on_disk(size: int) -> int:
     return (size // _BLOCK + 1) * _BLOCK
 
@@ -187,7 +182,7 @@ def _shrink(shards: list[str], room: int) -> None:
     entries = []
     for shard in shards:
         with suppress(OSError), os.scandir(shard) as listing:
-            for entry in listing if _is_private(os.stat(shard)) else ():
+            for entry in listing if host.is_private(shard) else ():
                 if entry.name.endswith(_SUFFIX):
                     with suppress(FileNotFoundError):
                         status = entry.stat()

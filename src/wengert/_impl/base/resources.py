@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from wengert._impl.base.system import host
+
 _MEMBERSHIP, _MOUNT, _MEMINFO = "/proc/self/cgroup", "/sys/fs/cgroup", "/proc/meminfo"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "PJRT_NPROC", "NPROC")
 
@@ -74,13 +76,12 @@ def _memory_limits() -> Iterator[tuple[int, str, int]]:
 
 def total_memory() -> int:
     """The most bytes that this process could have."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(limit for limit, _, _ in _memory_limits())])
+    return min([host.physical_memory(), *(limit for limit, _, _ in _memory_limits())])
 
 
 def free_memory() -> int:
     """How many more bytes the system says that it can have now. Cached files count as free."""
-    system, amounts = _fields(_MEMINFO), [total_memory()]
+    system, amounts = _fields(_MEMINFO), [total_memory(), host.available_memory()]
     if "MemAvailable:" in system:
         amounts.append(1024 * (system["MemAvailable:"] + system.get("SwapFree:", 0)))
     for limit, folder, version in _memory_limits():

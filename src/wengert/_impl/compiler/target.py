@@ -43,6 +43,10 @@ class Target(NamedTuple):
         """Whether that instruction takes one of its factors as unsigned."""
         return self.triple.startswith("x86_64")
 
+    @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
     def can_run(self, other: Target) -> bool:
         """Whether this processor runs code for `other`."""
         needed = (x[1:] for x in other.features.split(",") if x.startswith("+"))

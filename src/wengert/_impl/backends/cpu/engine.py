@@ -20,6 +20,7 @@ from wengert._impl.backends.llvm import codegen
 from wengert._impl.backends.llvm.builder import Import, Module, Part, Routine
 from wengert._impl.backends.llvm.host import host_target
 from wengert._impl.base import disk_cache
+from wengert._impl.base.system import host
 from wengert._impl.compiler.target import Target
 
 ObjectCode = tuple[bytes, ...]  # object files that are linked together
@@ -65,9 +66,7 @@ class Library:
 @cache
 def available() -> bool:
     """Whether native code can be generated and run here."""
-    if sys.platform not in ("linux", "darwin") or sys.maxsize < 2**32:
-        return False
-    if os.uname().machine not in ("x86_64", "aarch64", "arm64"):
+    if not host.can_run_native_code() or sys.maxsize < 2**32:
         return False
     try:
         codegen.llvm()
@@ -269,7 +268,7 @@ def _link(
         builder.add_object_img(part)
     for name in exports:
         builder.export_symbol(name)
-    for name, address in addresses.items():
+    for name, address in {**host.runtime_symbols(), **addresses}.items():
         builder.import_symbol(name, address)
     with lock:
         threads.prepare()
@@ -290,5 +289,6 @@ def _unload(number: int) -> None:
 def _jit(generation: int) -> Any:
     """A linker, which closes once a later one is made and its own libraries are unloaded."""
     # JITLink keeps a library's code and data together, as the small code model needs.
-    machine = codegen.machine(host_target(), True)
-    return codegen.llvm().create_lljit_compiler(machine, use_jit_link=True)
+    target = host_target()
+    machine = codegen.machine(target, True)
+    return codegen.llvm().create_lljit_compiler(machine, use_jit_link=not target.is_windows)

@@ -136,6 +136,8 @@ def exported_names(name: str, function: CFunction, has_threads: bool) -> list[st
 
 def object_file(module: Module, functions: Mapping[str, CFunction], has_threads: bool) -> bytes:
     """`name(inputs, outputs)` and `name_in(inputs, outputs, workspace)` for each function."""
+    if module.target.is_windows:
+        raise NotImplementedError("Libraries for C can be written on Linux and macOS, not Windows.")
     _include_all(module, has_threads, done := set[str]())
     start = _define_start(module, functions) if has_threads else None
     _include_all(module, has_threads, done)

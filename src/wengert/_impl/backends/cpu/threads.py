@@ -10,11 +10,11 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
-from wengert._impl.backends.cpu.cpython import layouts as cpython
-from wengert._impl.backends.cpu.system import interrupt, pool
+from wengert._impl.backends.cpu.system import blocks, interrupt, pool
 from wengert._impl.base import config
 from wengert._impl.base.flags import FLAGS, thread_overrides
 from wengert._impl.base.resources import available_cores, requested_threads
+from wengert._impl.base.system import host
 from wengert._impl.core import hooks
 from wengert._impl.devices.devices import local_device_count
 
@@ -27,17 +27,16 @@ def thread_count() -> int:
 @cache
 def prepare() -> None:
     """Set up the state that generated code reads. No thread starts until there is work for it."""
-    key = ctypes.c_uint64()
-    if error := ctypes.CDLL(None).pthread_key_create(ctypes.byref(key), None):
-        raise OSError(error, os.strerror(error))
-    interrupt.STATE[interrupt.WORKER_KEY] = key.value
+    interrupt.STATE[interrupt.WORKER_KEY] = host.new_thread_key()
     interrupt.STATE[interrupt.MAIN_THREAD] = threading.main_thread().ident or 0
     config.num_threads.on_update(_set_thread_count)
     config.num_cpu_devices.on_update(
         lambda n: _set_thread_count(config.num_threads.get_global(), n)
     )
     _set_thread_count(config.num_threads.get_global())
-    os.register_at_fork(after_in_child=_forget_other_threads)
+    blocks.take_over()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 def current_limit() -> int:
@@ -60,6 +59,7 @@ def _set_thread_count(requested: int | None, devices: int = 0) -> None:
 
 def _forget_other_threads() -> None:
     """In a forked child, only the thread that forked is left, and it is now the main one."""
+    blocks.take_over()
     count = pool.STATE[pool.THREAD_COUNT]
     ctypes.memset(pool.STATE.address, 0, pool.STATE.size)
     pool.STATE[pool.THREAD_COUNT] = count
@@ -82,8 +82,7 @@ def run_together(functions: Sequence[Callable[[], Any]]) -> list[Any]:
 
     def work(i: int) -> None:
         if is_main:
-            mark = cpython.c_function("pthread_setspecific", ctypes.c_int, 2)
-            mark(state[interrupt.WORKER_KEY], state.address + interrupt.MAIN_THREAD)
+            host.set_for_thread(state[interrupt.WORKER_KEY], state.address + interrupt.MAIN_THREAD)
         try:
             with ExitStack() as flags:
                 for name, value in overrides.items():

@@ -18,10 +18,8 @@ _LEAST_PART = 8000  # characters of IR, which take LLVM longer than starting on 
 _EARLY_PART = 16000  # from which a part may end before its module does
 _SYMBOL = re.compile(r"@([\w.]+)")
 # Without these widths, LLVM splits 512-bit vectors in two on some processors.
-_ATTRIBUTES = (
-    'attributes #0 = { nounwind "min-legal-vector-width"="512" '
-    '"prefer-vector-width"="512" "probe-stack"="inline-asm" }'
-)
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_PROBES = ' "probe-stack"="inline-asm"'  # on Windows, LLVM calls `__chkstk` unasked
 
 
 class Variable:
@@ -580,4 +578,5 @@ class Module:
                 lines.append(self._data.get(name) or self._declarations[name])
             elif (head := self._functions[name].head) not in heads:
                 lines.append(f"declare {head}")
-        return "\n".join([*lines, functions + _ATTRIBUTES, ""])
+        attributes = _ATTRIBUTES + _PROBES * (not self.target.is_windows)
+        return "\n".join([*lines, f"{functions}attributes #0 = {{ {attributes} }}", ""])

@@ -27,22 +27,31 @@ def llvm() -> Any:
 
 
 @cache
+def process_triple() -> str:
+    """On Windows the objects are ELF all the same, which is what LLVM's loader handles best."""
+    triple = str(llvm().get_process_triple())
+    return f"{triple}-elf" if "windows" in triple else triple
+
+
+@cache
 def machine(target: Target, optimize: bool) -> Any:
     return _new_machine(target, optimize)
 
 
 def _new_machine(target: Target, optimize: bool) -> Any:
-    if target.triple == llvm().get_process_triple():
+    if target.triple == process_triple():
         llvm().initialize_native_target()
         llvm().initialize_native_asmprinter()
     else:
         llvm().initialize_all_targets()
         llvm().initialize_all_asmprinters()
+    # llvmlite has no JITLink for Windows, and the older loader may put sections far apart.
+    reloc, model = ("static", "large") if target.is_windows else ("pic", "small")
     return (
         llvm()
         .Target.from_triple(target.triple)
         .create_target_machine(
-            target.cpu, target.features, opt=int(optimize), reloc="pic", codemodel="small"
+            target.cpu, target.features, opt=int(optimize), reloc=reloc, codemodel=model
         )
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import cache
 
-from wengert._impl.backends.llvm.codegen import llvm
+from wengert._impl.backends.llvm.codegen import llvm, process_triple
 from wengert._impl.compiler.target import Target
 
 # What `WENGERT_CPU` may name, to generate code for less than the host offers.
@@ -27,13 +27,13 @@ def named_target(cpu: str) -> Target:
     if cpu not in PROCESSORS:
         raise ValueError(f"cpu is {cpu!r}, but must be None or one of {list(PROCESSORS)}.")
     architecture, features = PROCESSORS[cpu]
-    system = llvm().get_process_triple().partition("-")[2]
+    system = process_triple().partition("-")[2]
     return Target.of(f"{architecture}-{system}", "generic" if cpu == "aarch64" else cpu, features)
 
 
 @cache
 def host_target() -> Target:
-    triple, cpu = llvm().get_process_triple(), os.environ.get("WENGERT_CPU")
+    triple, cpu = process_triple(), os.environ.get("WENGERT_CPU")
     if cpu is None:
         return Target.of(
             triple, llvm().get_host_cpu_name(), llvm().get_host_cpu_features().flatten()

@@ -9,6 +9,7 @@ from typing import Any
 
 from wengert._impl.backends.cpu import engine
 from wengert._impl.backends.cpu.cpython import layouts as cpython
+from wengert._impl.backends.cpu.cpython.objects import IS_FREE_THREADED
 from wengert._impl.backends.llvm.host import host_target
 from wengert._impl.backends.xla import launch
 from wengert._impl.backends.xla.arrays import DeviceArray, sharding_on
@@ -25,7 +26,7 @@ def refuse(*args: Any) -> None:
 @cache
 def _installed() -> tuple[launch.Slots, int] | None:
     """The offsets and the `PyMethodDef`, if they can be had. From then on, buffers die natively."""
-    if not (engine.available() and cpython.layouts_are_known()):
+    if IS_FREE_THREADED or not (engine.available() and cpython.layouts_are_known()):
         return None
     array = cpython.slot_offsets(
         DeviceArray, "aval", "_value", "_buffers", "_sharding", "committed"

@@ -15,6 +15,7 @@ from wengert._impl.backends.cpu.cpython.objects import (
     TUPLE_ITEMS,
     Record,
     drop_reference,
+    holding,
     item,
     new_instance,
     new_reference,
@@ -25,14 +26,14 @@ from wengert._impl.backends.cpu.cpython.objects import (
 from wengert._impl.backends.cpu.system import blocks
 from wengert._impl.backends.cpu.system.state import SharedState
 from wengert._impl.backends.llvm.builder import Function, Module, Routine
-from wengert._impl.backends.llvm.types import I32, I64, PTR
+from wengert._impl.backends.llvm.types import BOOL, I32, I64, PTR
 from wengert._impl.backends.llvm.values import Value
 
 # Offsets in NumPy's arrays, which are checked before the builtin is used.
-NDARRAY_DATA, NDARRAY_FLAGS, NDARRAY_HANDLER = 16, 64, 88
+NDARRAY_DATA, NDARRAY_FLAGS, NDARRAY_HANDLER = (OBJECT_TYPE + x for x in (8, 56, 80))
 _OWNS_DATA, _C_ARRAY = 0x4, 0x501
 
-OUT_OF_MEMORY = 1 << 32  # a status that no program can return
+OUT_OF_MEMORY, _DELETED = 1 << 32, 2 << 32  # statuses that no program can return
 
 # Offsets in the state.
 NDARRAY_TYPE, NEW_FROM_DESCR, HANDLER, SPARE_BLOCK = range(0, 32, 8)
@@ -77,23 +78,34 @@ def _arguments_match(f: Function, program: Record, arguments: Value, count: Valu
         array = f.load(PTR, item(f, arguments, index.value))
         checking.exit_if(f.load(PTR, array + OBJECT_TYPE).ne(program.pointer("array_type")))
         expected = f.load(PTR, item(f, program.pointer("input_avals"), index.value))
-        checking.exit_if(f.load(PTR, array + program.number("aval_offset")).ne(expected))
-        value = f.load(PTR, array + program.number("value_offset"))
-        checking.exit_if(value.eq(0))
-        kind = f.load(PTR, value + OBJECT_TYPE)
-        ndarray = f.load(PTR, STATE.pointer(f) + NDARRAY_TYPE)
-        matches.value = kind.eq(ndarray)
-        with f.when(~matches.value, unlikely=True):
-            matches.value = f.call_external("PyType_IsSubtype", I32, kind, ndarray).ne(0)
+        matches.value = f.load(PTR, array + program.number("aval_offset")).eq(expected)
         index.value += 1
     return matches.value
+
+
+def _hold_data(f: Function, program: Record, array: Value, held: Value, data: Value) -> Value:
+    """Store a reference to the array's value, and its data's address, if it is an ndarray."""
+    with holding(f, array):
+        value = new_reference(f, f.load(PTR, array + program.number("value_offset")))
+    f.store(value, held)
+    with f.scope():
+        is_live = f.variable(value.ne(0))
+        with f.when(is_live.value):
+            kind, ndarray = (
+                f.load(PTR, value + OBJECT_TYPE),
+                f.load(PTR, STATE.pointer(f) + NDARRAY_TYPE),
+            )
+            with f.when(kind.ne(ndarray), unlikely=True):
+                is_live.value = f.call_external("PyType_IsSubtype", I32, kind, ndarray).ne(0)
+        with f.when(is_live.value):
+            f.store(f.load(PTR, value + NDARRAY_DATA), data)
+    return is_live.value
 
 
 def _take_block(f: Function, size: Value) -> Value:
     """The block that the last call left, if it is free and big enough. Null if memory is out."""
     spare, allocator = STATE.pointer(f) + SPARE_BLOCK, blocks.STATE.pointer(f)
-    block = f.variable(f.load(PTR, spare))
-    f.store(f.constant(0, PTR), spare)
+    block = f.variable(f.atomic_update("xchg", spare, f.constant(0, PTR)))
     fits = f.variable(block.value.ne(0))
     with f.when(fits.value):
         fits.value = blocks.capacity(f, block.value) >= size
@@ -105,11 +117,12 @@ def _take_block(f: Function, size: Value) -> Value:
 
 def _leave_block(f: Function, block: Value) -> None:
     spare, allocator = STATE.pointer(f) + SPARE_BLOCK, blocks.STATE.pointer(f)
-    other = f.load(PTR, spare)
     limit = f.minimum(f.load(I64, allocator + blocks.IDLE_LIMIT), blocks.KEPT_BYTES)
-    keep = blocks.capacity(f, block) <= limit
-    f.store(f.select(keep, block, other), spare)
-    f.call(blocks.RELEASE, None, allocator, f.select(keep, other, block))
+    with f.scope():
+        unwanted = f.variable(block)
+        with f.when(blocks.capacity(f, block) <= limit):
+            unwanted.value = f.atomic_update("xchg", spare, block)
+        f.call(blocks.RELEASE, None, allocator, unwanted.value)
 
 
 def _define_new_output(module: Module) -> str:
@@ -182,15 +195,15 @@ def _build(module: Module) -> None:
         outputs, output_count = item(f, constants, constant_count), program.number("output_count")
         arena = item(f, outputs, output_count)
         held = arena + 8
-        # No Python code can have run since the check, not even the garbage collector's.
+        are_live = f.variable(f.constant(True, BOOL))
         with f.loop(0, count) as i:
             array = f.load(PTR, item(f, arguments, i))
-            value = new_reference(f, f.load(PTR, array + program.number("value_offset")))
-            f.store(value, item(f, held, i))
-            f.store(f.load(PTR, value + NDARRAY_DATA), item(f, table, i))
+            are_live.value &= _hold_data(f, program, array, item(f, held, i), item(f, table, i))
         f.copy(constants, program.pointer("constants"), constant_count * 8)
         f.store(block, arena)
-        results.value = f.call_external("PyTuple_New", PTR, output_count)
+        status.value = f.select(are_live.value, status.value, _DELETED)
+        with f.when(are_live.value):
+            results.value = f.call_external("PyTuple_New", PTR, output_count)
         made, last = f.variable(f.constant(0, I64)), f.variable(results.value)
         with f.forever() as making:
             making.exit_if(last.value.eq(0) | made.value.eq(output_count))
@@ -205,6 +218,8 @@ def _build(module: Module) -> None:
             drop_reference(f, f.load(PTR, item(f, held, i)))
         _leave_block(f, block)
     with f.when(status.value.ne(0), unlikely=True):
+        with f.when(status.value.eq(_DELETED)):
+            f.return_(new_reference(f, singleton(f, "None")))
         drop_reference(f, results.value)
         results.value = raise_through(f, program.pointer("fail"), status.value)
     f.return_(results.value)

@@ -43,8 +43,8 @@ def c_function(name: str, result: Any, argument_count: int) -> Any:
 
 @cache
 def layouts_are_known() -> bool:
-    """Whether objects are laid out as the builtins expect, and a GIL guards them."""
-    if sys.implementation.name != "cpython" or object.__basicsize__ != OBJECT_TYPE + 8:
+    """Whether objects are laid out as the builtins expect."""
+    if sys.implementation.name != "cpython" or OBJECT_TYPE not in (8, 24):
         return False
     content = pack([12345])
     pair = (None, content)

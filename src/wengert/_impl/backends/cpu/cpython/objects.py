@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from wengert._impl.backends.llvm.builder import Function
 from wengert._impl.backends.llvm.types import I64, PTR, Type
 from wengert._impl.backends.llvm.values import Value
 
-OBJECT_TYPE = 8
+OBJECT_TYPE = object.__basicsize__ - 8
+IS_FREE_THREADED = OBJECT_TYPE == 24  # such a build has an owner and a lock in each object
 TUPLE_ITEMS = tuple.__basicsize__
 BYTES_CONTENT = bytes.__basicsize__ - 1
 
@@ -46,6 +50,17 @@ def drop_reference(f: Function, target: Value) -> None:
     f.call_external("Py_DecRef", None, target)
 
 
+@contextmanager
+def holding(f: Function, target: Value) -> Iterator[None]:
+    """No other thread changes the object's slots within the block, even if there is no GIL."""
+    section = f.allocate(32)
+    if IS_FREE_THREADED:
+        f.call_external("PyCriticalSection_Begin", None, section, target)
+    yield
+    if IS_FREE_THREADED:
+        f.call_external("PyCriticalSection_End", None, section)
+
+
 def new_instance(f: Function, kind: Value) -> Value:
     """An object whose slots are all empty, or null."""
     return f.call_external("PyType_GenericAlloc", PTR, kind, f.constant(0, I64))
@@ -59,7 +74,7 @@ def singleton(f: Function, name: str) -> Value:
 def raise_through(f: Function, fail: Value, status: Value) -> Value:
     """Let `fail(status)` set an exception, unless one is set already, and give null."""
     with f.when(f.call_external("PyErr_Occurred", PTR).eq(0)):
-        number = f.call_external("PyLong_FromLong", PTR, status)
+        number = f.call_external("PyLong_FromLongLong", PTR, status)
         with f.when(number.ne(0)):
             f.call_external("PyObject_CallOneArg", PTR, fail, number)
             drop_reference(f, number)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import os
-import sys
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from wengert._impl.backends.cpu.system.blocks import HUGE_PAGE_THRESHOLD, MADV_HUGEPAGE
+from wengert._impl.backends.cpu.system import calls
 from wengert._impl.backends.llvm.builder import Function, Import
 from wengert._impl.backends.llvm.types import I32, I64, PTR
 from wengert._impl.backends.llvm.values import Value
@@ -40,10 +38,6 @@ class Tape:
         self._capacity = function.variable(function.constant(0, I64))
         self.length = function.variable(function.constant(0, I64))
 
-    def _system_value(self, name: str) -> Value:
-        code = self._function.constant(os.sysconf_names[name], I32)
-        return self._function.call_external("sysconf", I64, code)
-
     def append(self, fail: Callable[[Value], None]) -> Value:
         """The address of a new record. `fail` is given a status if there is no room for it."""
         function, length = self._function, self.length.value
@@ -64,18 +58,9 @@ class Tape:
             with function.when(grown.to(I64).eq(0)):
                 fail(status)
             self._data.value = grown
-            if sys.platform == "linux":
-                self._prefer_huge_pages(size)
+            calls.prefer_huge_pages(function, grown, size)
         self.length.value = length + 1
         return self.record(length)
-
-    def _prefer_huge_pages(self, size: Value) -> None:
-        """Page faults outlast the loop. Advice for whole pages keeps the mapping in one piece."""
-        function, data = self._function, self._data.value
-        with function.when(size >= HUGE_PAGE_THRESHOLD):
-            before = data.to(I64) & (self._system_value("SC_PAGE_SIZE") - 1)
-            advice = function.constant(MADV_HUGEPAGE, I32)
-            function.call_external("madvise", I32, data + -before, size + before, advice)
 
     def record(self, position: Value) -> Value:
         return self._data.value + position * self._record_bytes

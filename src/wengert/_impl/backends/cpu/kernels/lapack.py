@@ -30,14 +30,14 @@ def _routine(name: str) -> Import:
 def _without_forks(f: Function) -> Iterator[None]:
     """Compiled code's side of `blas_gate`."""
     words, one = f.address_of(f.module.declare(BLAS_GATE, None, ())), f.constant(1, I64)
-    calls = words + 8 * blas_gate.NATIVE_CALLS
+    running = words + 8 * blas_gate.NATIVE_CALLS
     with f.forever() as loop:
-        f.atomic_update("add", calls, one)
+        f.atomic_update("add", running, one)
         loop.exit_if(f.atomic_load(I64, words + 8 * blas_gate.IS_FORKING, "seq_cst").eq(0))
-        f.atomic_update("sub", calls, one)
-        f.call_external("usleep", I32, f.constant(1000, I32))
+        f.atomic_update("sub", running, one)
+        calls.sleep(f, 1)
     yield
-    f.atomic_update("sub", calls, one)
+    f.atomic_update("sub", running, one)
 
 
 def emit_lapack_call(

@@ -6,16 +6,17 @@ reaper, gives back to the system whatever has been idle for a whole tick. What i
 `ROOM_BYTES` goes back at once, but a program earns more room each time it asks for a size that has
 just gone back, as a loop does.
 
-Callers hold the GIL, and a spin lock keeps the reaper out. The functions have the signatures of
+A spin lock guards the lists. The functions have the signatures of
 NumPy's `PyDataMemAllocator`, whose first argument is the state.
 """
 
 from __future__ import annotations
 
-import sys
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from wengert._impl.backends.cpu.system import calls
 from wengert._impl.backends.cpu.system.state import SharedState
 from wengert._impl.backends.llvm.builder import Function, Module, Variable
 from wengert._impl.backends.llvm.types import I32, I64, PTR, U64
@@ -23,15 +24,13 @@ from wengert._impl.backends.llvm.values import Value
 
 ALIGNMENT = 64
 SMALLEST_BYTES = 4096
-HUGE_PAGE_THRESHOLD = 4 << 20
-_LARGEST_PAGE = 1 << 16
-MADV_HUGEPAGE, _MADV_DONTNEED = 14, 4
 KEPT_BYTES, ROOM_BYTES = 32 << 20, 128 << 20
-TICK_MICROSECONDS = 900_000
+TICK_MILLISECONDS = 900
+_REAPER_STACK_BYTES = 1 << 20
 
 # Offsets in the state. `_REAPER` is the id of the process that last started that thread.
 IDLE_LIMIT, IDLE_BYTES, USED_BYTES, _PEAK_BYTES, EARNED_BYTES = range(0, 40, 8)
-_LOCK, _REAPER, _IS_REAPING, _TICKS, _LISTS = range(40, 80, 8)
+_LOCK, _PROCESS, _REAPER, _IS_REAPING, _TICKS, _LISTS = range(40, 88, 8)
 _CLASSES = 512
 _RETURNED = 8 * _CLASSES  # from a list to the number of its blocks that were refused in this tick
 # Offsets in the header that precedes a block.
@@ -44,6 +43,11 @@ ALLOCATE_ZEROS, REALLOCATE = "wengert_block_calloc", "wengert_block_realloc"
 ALLOCATE_ARENA = "wengert_block_arena"
 
 
+def take_over() -> None:
+    """Make the state this process's own."""
+    STATE[_LOCK], STATE[_PROCESS] = 0, os.getpid()
+
+
 def capacity(function: Function, block: Value) -> Value:
     return function.load(I64, block + _CAPACITY)
 
@@ -54,41 +58,20 @@ def _add(f: Function, counter: Value, amount: Value) -> Value:
     return total
 
 
-def _process_id(f: Function) -> Value:
-    return f.call_external("getpid", I32).to(I64)
-
-
 @contextmanager
 def _locked(f: Function, state: Value) -> Iterator[None]:
     zero, one = f.constant(0, I64), f.constant(1, I64)
     with f.forever() as waiting:
         waiting.exit_if(f.compare_exchange(state + _LOCK, zero, one))
-        # A forked child may find the lock held by its parent's reaper.
-        waiting.exit_if(f.atomic_load(I64, state + _REAPER).ne(_process_id(f)))
-        f.call_external("sched_yield", I32)
+        # A forked child may find it held by a thread that is gone, until `take_over` has run.
+        waiting.exit_if(f.atomic_load(I64, state + _PROCESS).ne(calls.process_id(f)))
+        calls.yield_core(f)
     yield
     f.atomic_store(zero, state + _LOCK)
 
 
-def _advise(f: Function, block: Value, size: Value, advice: int) -> None:
-    """Give advice about the pages that lie wholly inside a block."""
-    skipped = -block.to(I64) & (_LARGEST_PAGE - 1)
-    length = (size - skipped) & -_LARGEST_PAGE
-    f.call_external("madvise", I32, block + skipped, length, f.constant(advice, I32))
-
-
-def prefer_huge_pages(f: Function, block: Value, size: Value) -> None:
-    """Those take far fewer faults to touch for the first time."""
-    if sys.platform == "linux":
-        with f.when(size >= HUGE_PAGE_THRESHOLD):
-            _advise(f, block, size, MADV_HUGEPAGE)
-
-
 def _give_back(f: Function, block: Value) -> None:
-    size = capacity(f, block)
-    with f.when(size >= 2 * _LARGEST_PAGE):  # `free` keeps the pages in the middle of its heap
-        _advise(f, block, size, _MADV_DONTNEED)
-    f.call_external("free", None, block + -ALIGNMENT)
+    calls.free_aligned(f, block + -ALIGNMENT, capacity(f, block) + ALIGNMENT)
 
 
 def _unlink_idle(f: Function, state: Value, before: Value, chain: Variable) -> None:
@@ -131,7 +114,7 @@ def _define_reaper(module: Module) -> str:
     f = module.function(PTR, PTR)
     (state,), zero = f.arguments, f.constant(0, I64)
     with f.forever() as reaping:
-        f.call_external("usleep", I32, f.constant(TICK_MICROSECONDS, I32))
+        calls.sleep(f, TICK_MILLISECONDS)
         chain = f.variable(f.constant(0, PTR))
         with _locked(f, state):
             idle = f.load(I64, state + IDLE_BYTES)
@@ -151,14 +134,13 @@ def _define_reaper(module: Module) -> str:
 
 def _has_reaper(f: Function, state: Value, reaper: str) -> Value:
     """Whether that thread runs, or could be started. It needs the lock."""
-    process, handle = _process_id(f), f.allocate(8)
+    process, handle = calls.process_id(f), f.allocate(8)
     with f.when(f.load(I64, state + _REAPER).ne(process) | f.load(I64, state + _IS_REAPING).eq(0)):
         f.atomic_store(process, state + _REAPER)
-        null, start = f.constant(0, PTR), f.address_of(reaper)
-        started = f.call_external("pthread_create", I32, handle, null, start, state).eq(0)
+        started = calls.start_thread(f, f.address_of(reaper), state, handle, _REAPER_STACK_BYTES)
         f.store(started.to(I64), state + _IS_REAPING)
         with f.when(started):
-            f.call_external("pthread_detach", I32, f.load(I64, handle))
+            calls.detach_thread(f, handle)
     return f.load(I64, state + _IS_REAPING).ne(0)
 
 
@@ -168,18 +150,18 @@ def _fresh_block(f: Function, state: Value, size: Value) -> Value:
     peak = f.maximum(f.load(I64, state + _PEAK_BYTES), used)
     # Idle blocks of sizes that are no longer asked for must not add much to the peak.
     trim = f.variable(used + idle > peak + (peak >> 1) + KEPT_BYTES)
-    result, alignment = f.allocate(8), f.constant(ALIGNMENT, I64)
+    result = f.variable(f.constant(0, PTR))
     with f.forever() as trying:
         with f.when(trim.value):
             f.call(TRIM, None, state)
-        error = f.call_external("posix_memalign", I32, result, alignment, size + ALIGNMENT)
-        trying.exit_if(error.eq(0))
+        result.value = calls.allocate_aligned(f, size + ALIGNMENT, ALIGNMENT)
+        trying.exit_if(result.value.ne(0))
         with f.when(trim.value):
             f.return_(f.constant(0, PTR))
-        trim.value = error.ne(0)
+        trim.value = result.value.eq(0)
     f.store(peak, state + _PEAK_BYTES)
-    block = f.load(PTR, result) + ALIGNMENT
-    prefer_huge_pages(f, block, size)
+    block = result.value + ALIGNMENT
+    calls.prefer_huge_pages(f, block, size)
     return block
 
 
@@ -211,7 +193,7 @@ def _define_allocate(module: Module) -> None:
         block.value = _fresh_block(f, state, size)
         f.store(size, block.value + _CAPACITY)
         f.store(head, block.value + _LIST)
-    _add(f, state + USED_BYTES, size)
+    f.atomic_update("add", state + USED_BYTES, size)
     f.return_(block.value)
     module.define(f, ALLOCATE)
 
@@ -240,7 +222,7 @@ def _define_release(module: Module) -> None:
     state, block = f.arguments
     with f.when(block.ne(0)):
         size, head = capacity(f, block), f.load(PTR, block + _LIST)
-        _add(f, state + USED_BYTES, -size)
+        f.atomic_update("sub", state + USED_BYTES, size)
         with _locked(f, state):
             idle = f.load(I64, state + IDLE_BYTES) + size
             room = f.load(I64, state + EARNED_BYTES) + ROOM_BYTES

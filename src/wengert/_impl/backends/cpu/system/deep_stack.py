@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from wengert._impl.backends.cpu.system import calls
 from wengert._impl.backends.cpu.system.interrupt import is_main_thread, is_worker
 from wengert._impl.backends.cpu.system.pool import start_thread
 from wengert._impl.backends.llvm.builder import Function, Module, Routine
-from wengert._impl.backends.llvm.types import I32, PTR
+from wengert._impl.backends.llvm.types import PTR
 from wengert._impl.backends.llvm.values import Value
 
 
@@ -21,7 +22,7 @@ def _build(module: Module) -> None:
     with f.when(~is_main_thread(f) & ~is_worker(f)):
         handle = f.allocate(8)
         with f.when(start_thread(f, callee, context, handle)):
-            f.call_external("pthread_join", I32, f.load(PTR, handle), f.constant(0, PTR))
+            calls.join_thread(f, handle)
             f.return_()
     f.call(callee, PTR, context)
     module.define(f, ON_DEEP_STACK.name)

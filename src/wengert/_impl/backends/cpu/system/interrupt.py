@@ -8,8 +8,7 @@ Calls from other Python threads are left to run, as Python code on those threads
 
 from __future__ import annotations
 
-import sys
-
+from wengert._impl.backends.cpu.system import calls
 from wengert._impl.backends.cpu.system.state import SharedState
 from wengert._impl.backends.llvm.builder import Function, Module, Routine
 from wengert._impl.backends.llvm.types import BOOL, I32, I64, PTR
@@ -17,12 +16,10 @@ from wengert._impl.backends.llvm.values import Value
 
 INTERRUPTED_STATUS = 2
 SIGINT = 2
-_SIGACTION_BYTES = 256  # more than any platform's, all of which start with the handler
-THREAD_KEY = I64 if sys.platform == "darwin" else I32  # pthread_key_t
 
 # Offsets in the state. The exception takes three words.
 FLAGS, POLL, MAIN_THREAD, PYTHON_HANDLER, WORKER_KEY, _EXCEPTION = range(0, 48, 8)
-MAIN_CALLS, _POOL_OWNER = 128, 136
+MAIN_CALLS, _POOL_OWNER, _OWN_HANDLER = 128, 136, 144
 _SIGNALLED, STOPPING = 1, 2
 
 STATE = SharedState("wengert_interrupt_state", 256)
@@ -44,8 +41,8 @@ def interrupted(function: Function) -> Value:
 def enrol_worker(function: Function) -> None:
     """Mark the running thread as one of the pool's. A mark points to the thread that is served."""
     state = STATE.pointer(function)
-    key = function.load(THREAD_KEY, state + WORKER_KEY)
-    function.call_external("pthread_setspecific", I32, key, state + _POOL_OWNER)
+    key = function.load(calls.THREAD_KEY, state + WORKER_KEY)
+    calls.set_local(function, key, state + _POOL_OWNER)
 
 
 def claim_workers(function: Function) -> None:
@@ -55,21 +52,21 @@ def claim_workers(function: Function) -> None:
 
 
 def _served_thread(f: Function, state: Value) -> Value:
-    mark = f.call_external("pthread_getspecific", PTR, f.load(THREAD_KEY, state + WORKER_KEY))
+    mark = calls.get_local(f, f.load(calls.THREAD_KEY, state + WORKER_KEY))
     with f.scope():
-        thread = f.variable(f.call_external("pthread_self", I64))
+        thread = f.variable(calls.thread_id(f))
         with f.when(mark.ne(0)):
             thread.value = f.atomic_load(I64, mark)
     return thread.value
 
 
 def is_main_thread(f: Function) -> Value:
-    return f.call_external("pthread_self", I64).eq(f.load(I64, STATE.pointer(f) + MAIN_THREAD))
+    return calls.thread_id(f).eq(f.load(I64, STATE.pointer(f) + MAIN_THREAD))
 
 
 def is_worker(f: Function) -> Value:
     state = STATE.pointer(f)
-    mark = f.call_external("pthread_getspecific", PTR, f.load(THREAD_KEY, state + WORKER_KEY))
+    mark = calls.get_local(f, f.load(calls.THREAD_KEY, state + WORKER_KEY))
     return mark.to(I64).eq((state + _POOL_OWNER).to(I64))
 
 
@@ -81,10 +78,17 @@ def _exception_words(state: Value) -> list[Value]:
     return [state + (_EXCEPTION + 8 * i) for i in range(3)]
 
 
+def _go_in_front(f: Function, state: Value) -> None:
+    python = f.load(I64, state + PYTHON_HANDLER)
+    with f.when(python.ne(0)):
+        calls.replace_interrupt_handler(f, python, f.load(PTR, state + _OWN_HANDLER))
+
+
 def _define_handler(module: Module) -> str:
     f = module.function(None, I32, PTR, PTR)
     state = STATE.pointer(f)
     f.call(f.load(PTR, state + PYTHON_HANDLER), None, *f.arguments)
+    _go_in_front(f, state)  # on Windows, Python's handler has put itself back
     f.atomic_update("or", state + FLAGS, f.constant(_SIGNALLED, I64))
     return module.define(f)
 
@@ -117,12 +121,8 @@ def _build(module: Module) -> None:
     with f.when(is_main):
         f.store(f.load(I64, state + MAIN_CALLS) + 1, state + MAIN_CALLS)
         # Each `signal.signal` removes our handler, and notebooks call it for every cell.
-        action, number = f.allocate(_SIGACTION_BYTES), f.constant(SIGINT, I32)
-        f.call_external("sigaction", I32, number, f.constant(0, PTR), action)
-        current = f.load(I64, action)
-        with f.when(current.ne(0) & current.eq(f.load(I64, state + PYTHON_HANDLER))):
-            f.store(f.address_of(handler), action)
-            f.call_external("sigaction", I32, number, action, f.constant(0, PTR))
+        f.store(f.address_of(handler), state + _OWN_HANDLER)
+        _go_in_front(f, state)
     thread_state = f.call_external("PyEval_SaveThread", PTR)
     status = f.call(entry, I32, table)
     f.call_external("PyEval_RestoreThread", None, thread_state)

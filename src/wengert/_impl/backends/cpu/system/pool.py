@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from wengert._impl.backends.cpu.system import interrupt
+from wengert._impl.backends.cpu.system import calls, interrupt
 from wengert._impl.backends.cpu.system.state import SharedState
 from wengert._impl.backends.llvm.builder import Function, Module, Routine
 from wengert._impl.backends.llvm.types import I32, I64, PTR, U64
@@ -197,15 +197,15 @@ def _define_worker(module: Module, work: str) -> str:
             _pause(f)
             spins.value += 1
             with f.when((spins.value & (_SPINS_PER_YIELD - 1)).eq(0)):
-                f.call_external("sched_yield", I32)
+                calls.yield_core(f)
             tired = (spins.value > _SPINS) | f.atomic_load(I64, state + _PARKED).ne(0)
             with f.when(tired):
-                f.call_external("pthread_mutex_lock", I32, slot + _MUTEX)
+                calls.lock(f, slot + _MUTEX)
                 f.atomic_update("or", sleepers, _bit(thread))
                 with f.when(~has_work()):
-                    f.call_external("pthread_cond_wait", I32, slot + _CONDITION, slot + _MUTEX)
+                    calls.wait(f, slot + _CONDITION, slot + _MUTEX)
                 f.atomic_update("and", sleepers, ~_bit(thread))
-                f.call_external("pthread_mutex_unlock", I32, slot + _MUTEX)
+                calls.unlock(f, slot + _MUTEX)
             waiting.exit_if(tired)
     return module.define(f)
 
@@ -215,19 +215,14 @@ def _define_worker(module: Module, work: str) -> str:
 
 def start_thread(f: Function, body: Value, argument: Value, handle: Value) -> Value:
     """Whether a thread with a large stack now runs `ptr body(ptr argument)`."""
-    attributes = f.allocate(128)
-    f.call_external("pthread_attr_init", I32, attributes)
-    f.call_external("pthread_attr_setstacksize", I32, attributes, f.constant(_STACK_BYTES, I64))
-    error = f.call_external("pthread_create", I32, handle, attributes, body, argument)
-    f.call_external("pthread_attr_destroy", I32, attributes)
-    return error.eq(0)
+    return calls.start_thread(f, body, argument, handle, _STACK_BYTES)
 
 
 def _define_start(module: Module, worker: str) -> str:
     """`start(wanted)` makes that many threads, the caller included, and says how many there are."""
     f = module.function(I64, I64)
     (wanted,), state = f.arguments, STATE.pointer(f)
-    handle, null = f.allocate(8), f.constant(0, PTR)
+    handle = f.allocate(8)
     zero, one = f.constant(0, I64), f.constant(1, I64)
     started = lambda: f.atomic_load(I64, state + _WORKERS) + 1
     with f.when(started() < wanted), f.when(f.compare_exchange(state + _STARTING, zero, one)):
@@ -235,8 +230,7 @@ def _define_start(module: Module, worker: str) -> str:
             threads = started()
             starting.exit_if(threads >= wanted)
             slot = _slot(state, threads)
-            f.call_external("pthread_mutex_init", I32, slot + _MUTEX, null)
-            f.call_external("pthread_cond_init", I32, slot + _CONDITION, null)
+            calls.prepare_waiting(f, slot + _MUTEX, slot + _CONDITION)
             starting.exit_if(~start_thread(f, f.address_of(worker), threads.to(PTR), handle))
             f.atomic_store(threads, state + _WORKERS)
         f.atomic_store(zero, state + _STARTING)
@@ -252,10 +246,10 @@ def _define_wake(module: Module) -> str:
     f.fence()  # either a worker sees the work before it sleeps, or it is seen here to be asleep
     with _each_set(f, state + _SLEEPERS, threads, f.constant(0, I64)) as thread:
         slot = _slot(state, thread)
-        f.call_external("pthread_mutex_lock", I32, slot + _MUTEX)
+        calls.lock(f, slot + _MUTEX)
         f.atomic_update("and", _word(state + _SLEEPERS, thread), ~_bit(thread))
-        f.call_external("pthread_mutex_unlock", I32, slot + _MUTEX)
-        f.call_external("pthread_cond_signal", I32, slot + _CONDITION)
+        calls.unlock(f, slot + _MUTEX)
+        calls.wake(f, slot + _CONDITION)
         left.value -= 1
         with f.when(left.value.eq(0)):
             f.return_()
@@ -277,7 +271,7 @@ def _wait_for(f: Function, job: Value, meanwhile: Callable[[], None] = lambda: N
         _pause(f)
         spins.value += 1
         with f.when((spins.value & (_SPINS_PER_YIELD - 1)).eq(0)):
-            f.call_external("sched_yield", I32)
+            calls.yield_core(f)
             # Only the main thread can run Python's signal handlers, and so tell workers to stop.
             interrupt.interrupted(f)
 
@@ -331,7 +325,7 @@ def _build(module: Module) -> None:
     (task, context, count), state = f.arguments, STATE.pointer(f)
     wanted, zero = f.minimum(thread_count(f), count), f.constant(0, I64)
     with f.when((wanted > 1) & (count <= _MAX_TASKS)):
-        caller = f.call_external("pthread_self", I64)
+        caller = calls.thread_id(f)
         owner = f.atomic_load(I64, state + _OWNER)
         with f.when(owner.eq(0)), f.when(f.compare_exchange(state + _OWNER, zero, caller)):
             interrupt.claim_workers(f)

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from wengert._impl.backends.cpu.system.blocks import prefer_huge_pages
-from wengert._impl.backends.cpu.system.interrupt import THREAD_KEY
+from wengert._impl.backends.cpu.system import calls
 from wengert._impl.backends.cpu.system.state import SharedState
 from wengert._impl.backends.llvm.builder import Function, Module, Routine
-from wengert._impl.backends.llvm.types import I32, I64, PTR
+from wengert._impl.backends.llvm.types import I64, PTR
 from wengert._impl.backends.llvm.values import Operand, Value
 
 STACK_BYTES = 16 << 10  # the most working memory that one function has on the stack
@@ -21,7 +20,7 @@ NO_SCRATCH_STATUS = 5
 _ALIGNMENT = 64
 _NEXT, _SIZE, _HEADER = 0, 8, 16  # offsets in a block
 
-STATE = SharedState("wengert_scratch_state", 8)  # the `pthread_key_t` plus one, once there is one
+STATE = SharedState("wengert_scratch_state", 8)  # the thread-local key plus one, once there is one
 
 
 def call_with_scratch(
@@ -59,7 +58,7 @@ def define_large_task(
     with task.when(block.to(I64).eq(0), unlikely=True):
         give_up(task)
     start = block + (-block.to(I64) & (_ALIGNMENT - 1))
-    prefer_huge_pages(task, start, task.constant(size, I64))
+    calls.prefer_huge_pages(task, start, task.constant(size, I64))
     task.call(module.define(body), None, *task.arguments, start)
     task.call_external("free", None, block)
     return module.define(task)
@@ -88,13 +87,12 @@ def _key(f: Function, destructor: str, give_up: Callable[[], None]) -> Value:
     state, zero = STATE.pointer(f), f.constant(0, I64)
     with f.when(f.atomic_load(I64, state).eq(0)):
         cell = f.allocate(8)
-        error = f.call_external("pthread_key_create", I32, cell, f.address_of(destructor))
-        with f.when(error.ne(0)):
+        with f.when(~calls.new_key(f, cell, f.address_of(destructor))):
             give_up()
-        made = f.load(THREAD_KEY, cell)
+        made = f.load(calls.THREAD_KEY, cell)
         with f.when(~f.compare_exchange(state, zero, made.to(I64) + 1)):
-            f.call_external("pthread_key_delete", I32, made)
-    return (f.atomic_load(I64, state) - 1).to(THREAD_KEY)
+            calls.delete_key(f, made)
+    return (f.atomic_load(I64, state) - 1).to(calls.THREAD_KEY)
 
 
 def _build(module: Module) -> None:
@@ -108,9 +106,9 @@ def _build(module: Module) -> None:
         f.return_()
 
     key = _key(f, destructor, give_up)
-    block = f.variable(f.call_external("pthread_getspecific", PTR, key))
+    block = f.variable(calls.get_local(f, key))
     with f.when(block.value.to(I64).ne(0)):
-        f.call_external("pthread_setspecific", I32, key, f.load(PTR, block.value + _NEXT))
+        calls.set_local(f, key, f.load(PTR, block.value + _NEXT))
         with f.when(f.load(I64, block.value + _SIZE) < size):
             f.call_external("free", None, block.value)
             block.value = f.constant(0, PTR)
@@ -121,8 +119,8 @@ def _build(module: Module) -> None:
         f.store(size, block.value + _SIZE)
     start = block.value + _HEADER
     f.call(callee, None, context, index, start + (-start.to(I64) & (_ALIGNMENT - 1)))
-    f.store(f.call_external("pthread_getspecific", PTR, key), block.value + _NEXT)
-    f.call_external("pthread_setspecific", I32, key, block.value)
+    f.store(calls.get_local(f, key), block.value + _NEXT)
+    calls.set_local(f, key, block.value)
     module.define(f, WITH_SCRATCH.name)
 
 
