@@ -25,7 +25,7 @@ from wengert._impl.ops.shape import reshape_p
 
 if TYPE_CHECKING:
     # An Array with the operators and methods that `_methods` attaches, unseen by a type checker.
-    NDArray = Any
+    NDArray = Array
 else:
     NDArray = Array
 
