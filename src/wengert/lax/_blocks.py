@@ -9,6 +9,7 @@ from typing import Any
 
 from wengert._impl.base.callers import for_caller, for_user
 from wengert._impl.control.loops import fori_loop
+from wengert._impl.core.array import Array
 from wengert._impl.core.avals import canonicalize_shape
 from wengert._impl.ops.convert import convert
 from wengert._impl.ops.dynamic_slice import dynamic_slice, dynamic_update_slice
@@ -34,7 +35,7 @@ def nd_loop(
     init: Any = None,
     *,
     compiler_params: TpuPipelineParams | None = None,
-) -> Any:
+) -> Array:
     """Run `carry = body_fun(*position, carry)` over a grid of this shape, in row-major order.
 
     Without `init` there is no carry, and the body acts on references. Without `body_fun`, this is
@@ -59,12 +60,12 @@ def nd_loop(
 @for_caller
 def block_slice(
     src: Any, block_shape: Sequence[int], index: Sequence[Any], *, revisits_tile: bool = True
-) -> Any:
+) -> Array:
     """The block that starts at the element `index`. `revisits_tile` is a hint."""
     return dynamic_slice(src, index, block_shape)
 
 
 @for_caller
-def block_update(dst: Any, tile: Any, index: Sequence[Any], *, disjoint: bool = True) -> Any:
+def block_update(dst: Any, tile: Any, index: Sequence[Any], *, disjoint: bool = True) -> Array:
     """A copy of `dst` with `tile` at the element `index`. `disjoint` is a hint."""
     return dynamic_update_slice(dst, tile, index)

@@ -13,6 +13,7 @@ from wengert._impl.api.inspection import eval_shape
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.base.tree_nodes import register_dataclass
+from wengert._impl.core.array import Array
 from wengert._impl.ops.convert import convert
 from wengert._impl.ops.dot import DotDimensionNumbers, dot_general
 
@@ -120,7 +121,7 @@ def dot_general_ext(
     rhs_block_scaling: BlockScaling | None = None,
     lhs_sparsity: StructuredSparsity | None = None,
     rhs_sparsity: StructuredSparsity | None = None,
-) -> Any:
+) -> Array:
     """`dot_general` of operands that are first dequantised, and then made dense.
 
     The dtype of the result depends only on `lhs`, `rhs` and `preferred_element_type`.

@@ -6,6 +6,7 @@ from typing import Any
 
 import wengert.numpy as jnp
 from wengert._impl.base.source import at_user_line
+from wengert._impl.core.array import Array
 from wengert._impl.numpy.promotion import ensure_arrays
 from wengert._impl.ops.collectives import all_gather, all_to_all
 
@@ -20,7 +21,7 @@ def ragged_all_to_all(
     *,
     axis_name: Any,
     axis_index_groups: Any = None,
-) -> Any:
+) -> Array:
     """A copy of `output`, with the runs of rows of `operand` that the devices send to this one.
 
     The four vectors have an equal number of entries for each device, in the order of the axis.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.api.jaxprs.facades import Facade
+from wengert._impl.core.array import Array
 from wengert._impl.core.avals import canonicalize_shape, shaped
 from wengert._impl.core.trace import compose
 from wengert._impl.ops import elementwise as ew
@@ -23,7 +24,7 @@ _FRESH_STATE = HostFunction(
 )
 
 
-def rng_uniform(a: Any, b: Any, shape: Any) -> Any:
+def rng_uniform(a: Any, b: Any, shape: Any) -> Array:
     """Uniform numbers from `a` up to but without `b`, new at each call, compiled or not."""
     a, b = to_array(a), to_array(b)
     if a.dtype != b.dtype or a.ndim or b.ndim or a.aval.kind not in "iuf":

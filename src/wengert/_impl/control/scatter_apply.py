@@ -8,7 +8,7 @@ from typing import Any
 from wengert._impl.base.callers import for_caller
 from wengert._impl.control.loops import fori_loop
 from wengert._impl.core import hooks
-from wengert._impl.core.array import as_array, from_numpy
+from wengert._impl.core.array import Array, as_array, from_numpy
 from wengert._impl.ops import compare
 from wengert._impl.ops import shape as shapes
 from wengert._impl.ops.convert import convert_like
@@ -59,7 +59,7 @@ def scatter_apply(
     unique_indices: bool = False,
     mode: Mode = None,
     out_sharding: Any = None,
-) -> Any:
+) -> Array:
     """Replace each indexed element by `func` of it, as many times as it is indexed.
 
     `indices_are_sorted` is a hint that never changes the result.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +23,7 @@ from wengert._impl.ops.elementwise import convert_element_type_p
 from wengert._impl.ops.scalars import scalar
 from wengert._impl.ops.shape import reshape_p
 
-if TYPE_CHECKING:
-    # An Array with the operators and methods that `_methods` attaches, unseen by a type checker.
-    NDArray = Array
-else:
-    NDArray = Array
+NDArray = Array
 
 ARRAY_LIKE = (Array, float, int, np.ndarray, np.generic, complex)
 _PYTHON_NUMBERS = (int, float, complex)

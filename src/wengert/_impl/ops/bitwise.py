@@ -8,6 +8,7 @@ import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
+from wengert._impl.core.array import Array
 from wengert._impl.ops.convert import bitcast_convert_type_p, convert
 from wengert._impl.ops.families import BITS, INTEGER, binary, elementwise, unary
 from wengert._impl.ops.scalars import scalar, to_array, widen
@@ -84,7 +85,7 @@ def _reinterpret(x: Any, dtype: Any) -> Any:
     return bitcast_convert_type_p.bind(x, new_dtype=dtype)
 
 
-def bitcast_convert_type(operand: Any, new_dtype: Any) -> Any:
+def bitcast_convert_type(operand: Any, new_dtype: Any) -> Array:
     """Read the same bits as another dtype.
 
     A narrower dtype adds a last axis, with the lowest bits first; a wider one consumes it.

@@ -11,7 +11,7 @@ import numpy as np
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core import hooks
-from wengert._impl.core.array import ConcreteArray, aval_of
+from wengert._impl.core.array import Array, ConcreteArray, aval_of
 from wengert._impl.core.avals import Shape, ShapedArray, canonicalize_shape, shaped
 from wengert._impl.core.partition import Partition
 from wengert._impl.core.primitive import Movement, builtin
@@ -55,7 +55,7 @@ def _iota_numpy(*, dtype: Any, shape: Shape, dimension: int) -> np.ndarray:
 iota_p = builtin("iota", _iota_shape, numpy_rule=_iota_numpy, movement=Movement.SOURCE)
 
 
-def broadcasted_iota(dtype: Any, shape: Any, dimension: int, *, out_sharding: Any = None) -> Any:
+def broadcasted_iota(dtype: Any, shape: Any, dimension: int, *, out_sharding: Any = None) -> Array:
     """An array whose elements are their own index along `dimension`."""
     if out_sharding is not None:
         return hooks.out_sharded(out_sharding, broadcasted_iota, dtype, shape, dimension)
@@ -66,7 +66,7 @@ def broadcasted_iota(dtype: Any, shape: Any, dimension: int, *, out_sharding: An
     )
 
 
-def iota(dtype: Any, size: int) -> Any:
+def iota(dtype: Any, size: int) -> Array:
     """The numbers from 0 to `size - 1`."""
     return broadcasted_iota(dtype, (size,), 0)
 
@@ -130,7 +130,7 @@ deflinear(broadcast_in_dim_p, _broadcast_transpose)
 
 def broadcast_in_dim(
     operand: Any, shape: Any, broadcast_dimensions: Iterable[int], *, out_sharding: Any = None
-) -> Any:
+) -> Array:
     """Broadcast to `shape`, where axis `i` of the operand becomes `broadcast_dimensions[i]`."""
     if out_sharding is not None:
         return hooks.out_sharded(
@@ -145,7 +145,7 @@ def broadcast_in_dim(
     return broadcast_in_dim_p.bind(x, shape=shape, broadcast_dimensions=axes)
 
 
-def broadcast(operand: Any, sizes: Sequence[int], *, out_sharding: Any = None) -> Any:
+def broadcast(operand: Any, sizes: Sequence[int], *, out_sharding: Any = None) -> Array:
     """Repeat the operand along new leading axes."""
     if out_sharding is not None:
         return hooks.out_sharded(out_sharding, broadcast, operand, sizes)
@@ -165,13 +165,13 @@ def broadcast_to(operand: Any, shape: Any) -> Any:
     return broadcast_in_dim(x, shape, range(extra, len(shape)))
 
 
-def broadcast_like(arr: Any, like_arr: Any) -> Any:
+def broadcast_like(arr: Any, like_arr: Any) -> Array:
     """Broadcast `arr` to the shape of `like_arr`."""
     model = aval_of(like_arr)
     return sharded_as(broadcast_to(arr, model.shape), model, range(model.ndim))
 
 
-def broadcast_to_rank(x: Any, rank: int) -> Any:
+def broadcast_to_rank(x: Any, rank: int) -> Array:
     """Add leading axes of size 1 until there are `rank` axes."""
     x = to_array(x)
     return broadcast(x, (1,) * (rank - x.ndim))
@@ -191,7 +191,7 @@ def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
     return tuple(result)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None, *, sharding: Any = None) -> Any:
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, sharding: Any = None) -> Array:
     """An array of one scalar. Without a dtype, it has the scalar's type, weak or not."""
     if sharding is not None:
         return hooks.out_sharded(sharding, full, shape, fill_value, dtype)
@@ -209,7 +209,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, sharding: Any = None
 
 def full_like(
     x: Any, fill_value: Any, dtype: Any = None, shape: Any = None, sharding: Any = None
-) -> Any:
+) -> Array:
     """`full`, with the shape and the type of `x` unless others are given."""
     if sharding is not None:
         return hooks.out_sharded(sharding, full_like, x, fill_value, dtype, shape)

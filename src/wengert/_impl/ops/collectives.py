@@ -18,7 +18,7 @@ from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.base.tree import tree_map
 from wengert._impl.core import trace
-from wengert._impl.core.array import as_array, from_numpy
+from wengert._impl.core.array import Array, as_array, from_numpy
 from wengert._impl.core.partition import WHOLE
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.ops import axis_primitives as primitives
@@ -66,7 +66,7 @@ def sharing_index(name: Hashable) -> Iterator[None]:
         del vars(_shared_indices)[key]
 
 
-def axis_index(axis_name: Any) -> Any:
+def axis_index(axis_name: Any) -> Array:
     """The position of this element along a named axis."""
     index = None
     for name in _names(axis_name):

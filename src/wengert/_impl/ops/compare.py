@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.base.source import at_user_line
+from wengert._impl.core.array import Array
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import Family, Primitive, Rule, builtin
 from wengert._impl.ops.convert import convert
@@ -100,7 +101,7 @@ select_n_p = builtin(
 select_n_p.batch, select_n_p.family = batch_elementwise(select_n_p), Family.ELEMENTWISE
 
 
-def select_n(which: Any, *cases: Any) -> Any:
+def select_n(which: Any, *cases: Any) -> Array:
     """Elementwise `cases[which]`. An integer `which` is clamped, and scalars broadcast."""
     if not cases:
         raise ValueError(at_user_line("select_n() must have at least one case."))
@@ -113,6 +114,6 @@ def select_n(which: Any, *cases: Any) -> Any:
     return select_n_p.bind(which, *map(to_array, cases))
 
 
-def select(pred: Any, on_true: Any, on_false: Any) -> Any:
+def select(pred: Any, on_true: Any, on_false: Any) -> Array:
     """Elementwise `on_true if pred else on_false`. Scalars and axes of size 1 broadcast."""
     return select_n(pred, on_false, on_true)

@@ -10,7 +10,7 @@ import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.core import hooks
-from wengert._impl.core.array import as_array, from_numpy
+from wengert._impl.core.array import Array, as_array, from_numpy
 from wengert._impl.core.avals import Shape, ShapedArray, mapped_aval, shaped
 from wengert._impl.core.eager import REFERENCE
 from wengert._impl.core.primitive import builtin
@@ -317,7 +317,7 @@ def conv_general_dilated(
     precision: Any = None,
     preferred_element_type: Any = None,
     out_sharding: Any = None,
-) -> Any:
+) -> Array:
     """The n-dimensional cross-correlation of `lhs` with the kernel `rhs`, as XLA's Conv defines it.
 
     Layouts default to ("NCHW", "OIHW", "NCHW"). `precision` is a hint that never changes the

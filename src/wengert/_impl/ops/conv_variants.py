@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wengert._impl.base import dtypes
-from wengert._impl.core.array import as_array
+from wengert._impl.core.array import Array, as_array
 from wengert._impl.core.avals import Shape, canonicalize_shape
 from wengert._impl.ops import shape as shapes
 from wengert._impl.ops.conv import (
@@ -36,7 +36,7 @@ def conv(
     padding: str,
     precision: Any = None,
     preferred_element_type: Any = None,
-) -> Any:
+) -> Array:
     """`conv_general_dilated` in the default layouts, without dilations or groups."""
     return conv_with_general_padding(
         lhs, rhs, window_strides, padding, None, None, precision, preferred_element_type
@@ -52,7 +52,7 @@ def conv_with_general_padding(
     rhs_dilation: Sequence[int] | None,
     precision: Any = None,
     preferred_element_type: Any = None,
-) -> Any:
+) -> Array:
     """`conv_general_dilated` in the default layouts, without groups."""
     options = {"precision": precision, "preferred_element_type": preferred_element_type}
     return conv_general_dilated(
@@ -81,7 +81,7 @@ def conv_transpose(
     precision: Any = None,
     preferred_element_type: Any = None,
     use_consistent_padding: bool = False,
-) -> Any:
+) -> Array:
     """A fractionally strided convolution. Layouts default to ("NHWC", "HWIO", "NHWC").
 
     With `transpose_kernel` it is the transpose of the convolution with the same kernel. With
@@ -124,7 +124,7 @@ def conv_general_dilated_patches(
     dimension_numbers: Any = None,
     precision: Any = None,
     preferred_element_type: Any = None,
-) -> Any:
+) -> Array:
     """The windows that a convolution would read, flattened into the feature axis.
 
     That axis runs over the input's features, and within each over the window.
@@ -148,7 +148,7 @@ def conv_general_dilated_local(
     rhs_dilation: Sequence[int] | None = None,
     dimension_numbers: Any = None,
     precision: Any = None,
-) -> Any:
+) -> Array:
     """A convolution with a kernel of its own at each output position.
 
     The spatial axes of `rhs` are those positions, and its input features are flattened patches.

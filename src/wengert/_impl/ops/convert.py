@@ -67,7 +67,7 @@ def convert_like(x: Any, like: Any) -> Any:
     return convert(x, like.dtype, like.weak_type)
 
 
-def convert_element_type(operand: Any, new_dtype: Any, weak_type: bool = False) -> Any:
+def convert_element_type(operand: Any, new_dtype: Any, weak_type: bool = False) -> Array:
     """Cast each element. Floats become integers by truncation and saturate, and NaN gives 0."""
     if new_dtype is None:
         new_dtype = aval_of(operand).dtype

@@ -13,6 +13,7 @@ from wengert._impl.base import dtypes, promotion
 from wengert._impl.base.blas_gate import call_blas
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core import hooks
+from wengert._impl.core.array import Array
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
 from wengert._impl.core.primitive import builtin
 from wengert._impl.core.trace import compose
@@ -195,7 +196,7 @@ def dot_general(
     *,
     out_sharding: Any = None,
     reduction_order: str | None = None,
-) -> Any:
+) -> Array:
     """Multiply, and sum over pairs of contracting axes.
 
     `dimension_numbers` is ((lhs contracting, rhs contracting), (lhs batch, rhs batch)). The result
@@ -273,7 +274,7 @@ def dot(
     dimension_numbers: DotDimensionNumbers | None = None,
     out_sharding: Any = None,
     reduction_order: str | None = None,
-) -> Any:
+) -> Array:
     """The product of vectors or matrices, or with `dimension_numbers`, `dot_general`."""
     check_reduction_order(reduction_order)
     if out_sharding is not None:
@@ -295,7 +296,7 @@ def dot(
     return dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
 
 
-def batch_matmul(lhs: Any, rhs: Any, precision: Any = None) -> Any:
+def batch_matmul(lhs: Any, rhs: Any, precision: Any = None) -> Array:
     """Products of the matrices in the last two axes. The other axes must agree."""
     lhs, rhs = to_array(lhs), to_array(rhs)
     if lhs.ndim != rhs.ndim or lhs.ndim < 2:

@@ -12,6 +12,7 @@ import numpy as np
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core import hooks
+from wengert._impl.core.array import Array
 from wengert._impl.core.staging import stage_closed
 from wengert._impl.ops import elementwise as ops
 from wengert._impl.ops.broadcasting import int_tuple
@@ -112,7 +113,7 @@ def ragged_dot_general(
     out_sharding: Any = None,
     *,
     reduction_order: str | None = None,
-) -> Any:
+) -> Array:
     """`dot_general`, where one axis of `lhs` is cut into consecutive groups of `group_sizes`.
 
     If that is a free axis, each group meets its own slice of `rhs`. If it is contracted, the result
@@ -169,7 +170,7 @@ def ragged_dot(
     out_sharding: Any = None,
     *,
     reduction_order: str | None = None,
-) -> Any:
+) -> Array:
     """Multiply each consecutive group of rows of `lhs` (m, k) by its matrix in `rhs` (g, k, n)."""
     check_reduction_order(reduction_order)
     if out_sharding is not None:
@@ -209,7 +210,7 @@ def scaled_dot(
     rhs_scale: Any = None,
     dimension_numbers: DotDimensionNumbers | None = None,
     preferred_element_type: Any = None,
-) -> Any:
+) -> Array:
     """A contraction of operands in which each block of elements shares a scale.
 
     By default it is a batched product of matrices, whose result is bfloat16.

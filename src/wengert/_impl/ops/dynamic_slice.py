@@ -192,7 +192,7 @@ def dynamic_slice(
     slice_sizes: Sequence[int],
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
-) -> Any:
+) -> Array:
     """The box of `slice_sizes` at `start_indices`, which is moved to lie inside the operand."""
     operand, sizes = as_array(operand), canonicalize_shape(slice_sizes)
     starts = _corner(operand, start_indices, sizes, allow_negative_indices)
@@ -206,7 +206,7 @@ def dynamic_update_slice(
     start_indices: Any,
     *,
     allow_negative_indices: bool | Sequence[bool] = True,
-) -> Any:
+) -> Array:
     """The operand with `update` written at `start_indices`, moved so that all of it fits."""
     operand, update = as_array(operand), as_array(update)
     starts = _corner(operand, start_indices, update.shape, allow_negative_indices)
@@ -221,7 +221,7 @@ def dynamic_slice_in_dim(
     axis: int = 0,
     *,
     allow_negative_indices: bool = True,
-) -> Any:
+) -> Array:
     """`dynamic_slice` along one axis."""
     operand = as_array(operand)
     axis = canonicalize_axis(axis, operand.ndim)
@@ -238,7 +238,7 @@ def dynamic_index_in_dim(
     keepdims: bool = True,
     *,
     allow_negative_indices: bool = True,
-) -> Any:
+) -> Array:
     """The slice at one position along an axis, which is clamped into range."""
     result = dynamic_slice_in_dim(
         operand, index, 1, axis, allow_negative_indices=allow_negative_indices
@@ -249,7 +249,7 @@ def dynamic_index_in_dim(
 @for_caller
 def dynamic_update_slice_in_dim(
     operand: Any, update: Any, start_index: Any, axis: int, *, allow_negative_indices: bool = True
-) -> Any:
+) -> Array:
     """`dynamic_update_slice` along one axis."""
     operand = as_array(operand)
     starts = _inserted([0] * (operand.ndim - 1), canonicalize_axis(axis, operand.ndim), start_index)
@@ -261,7 +261,7 @@ def dynamic_update_slice_in_dim(
 @for_caller
 def dynamic_update_index_in_dim(
     operand: Any, update: Any, index: Any, axis: int, *, allow_negative_indices: bool = True
-) -> Any:
+) -> Array:
     """The operand with the slice at one position along an axis replaced."""
     operand, update = as_array(operand), as_array(update)
     if update.ndim + 1 == operand.ndim:

@@ -194,18 +194,18 @@ def _divide(primitive: Primitive, x: Any, y: Any) -> Any:
 
 
 @for_caller
-def div(x: Any, y: Any) -> Any:
+def div(x: Any, y: Any) -> Array:
     """Elementwise `x / y`. Integers round toward zero, and `x / 0` has all bits set."""
     return _divide(div_p, x, y)
 
 
 @for_caller
-def rem(x: Any, y: Any) -> Any:
+def rem(x: Any, y: Any) -> Array:
     """The remainder of `div`, with the sign of `x`. For integers, `rem(x, 0)` is `x`."""
     return _divide(rem_p, x, y)
 
 
-def mul(x: Any, y: Any, *, out_dtype: Any = None) -> Any:
+def mul(x: Any, y: Any, *, out_dtype: Any = None) -> Array:
     """Elementwise `x * y`, computed in `out_dtype` if that is given."""
     if out_dtype is not None:
         x, y = convert_element_type(x, out_dtype), convert_element_type(y, out_dtype)
@@ -214,7 +214,7 @@ def mul(x: Any, y: Any, *, out_dtype: Any = None) -> Any:
     return state.trace.process_primitive(mul_p, (x, y), {})
 
 
-def reciprocal(x: Any) -> Any:
+def reciprocal(x: Any) -> Array:
     """Elementwise `1 / x`."""
     return integer_pow(x, -1)
 
@@ -266,7 +266,7 @@ imag: Function = unary(imag_p, "The imaginary part of each complex element.")
 complex: Function = binary(complex_p, "Elementwise `x + iy`, for real `x` and `y`.")
 
 
-def conj(x: Any) -> Any:
+def conj(x: Any) -> Array:
     """The complex conjugate. The result is complex even if `x` is real."""
     x = to_array(x)
     return complex(x, scalar_like(x, 0)) if x.aval.kind == "f" else conj_p.bind(x)
@@ -331,7 +331,7 @@ min: Function = binary(
 copysign: Function = binary(copysign_p, "The magnitude of `x` with the sign of `y`.")
 
 
-def nextafter(x1: Any, x2: Any) -> Any:
+def nextafter(x1: Any, x2: Any) -> Array:
     """The float next to `x1` in the direction of `x2`."""
     return nextafter_p.bind(x1, x2)
 
@@ -351,7 +351,7 @@ clamp_p = elementwise(
 )
 
 
-def clamp(min: Any, x: Any, max: Any) -> Any:
+def clamp(min: Any, x: Any, max: Any) -> Array:
     """`x`, limited to the range from `min` to `max`."""
     return clamp_p.bind(to_array(min), to_array(x), to_array(max))
 
@@ -379,7 +379,7 @@ floor: Function = unary(floor_p, "Round each element down to an integer.")
 ceil: Function = unary(ceil_p, "Round each element up to an integer.")
 
 
-def round(x: Any, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Any:
+def round(x: Any, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZERO) -> Array:
     """Round each element to the nearest integer. Unlike in NumPy, halves go away from zero."""
     return round_p.bind(
         x, to_even=RoundingMethod(rounding_method) == RoundingMethod.TO_NEAREST_EVEN
@@ -430,7 +430,7 @@ square_p = elementwise(
 square: Function = unary(square_p, "Elementwise `x * x`.")
 
 
-def integer_pow(x: Any, y: int) -> Any:
+def integer_pow(x: Any, y: int) -> Array:
     """Elementwise `x ** y` for a fixed integer `y`, by repeated multiplication."""
     x, y = to_array(x), operator.index(y)
     if y < 0 and x.aval.kind in "iu":

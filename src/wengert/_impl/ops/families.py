@@ -18,7 +18,7 @@ from wengert._impl.ops.scalars import to_array
 from wengert._impl.transforms.batching import Axis, move_axis
 from wengert._impl.transforms.tangents import UndefinedPrimal, Zero, add_tangents
 
-Function = Callable[..., Any]
+Function = Callable[..., Array]
 
 # Sets of dtypes, as the letters of `dtypes.kind`.
 FLOAT, COMPLEX, INEXACT, INTEGER = "f", "c", "fc", "iu"

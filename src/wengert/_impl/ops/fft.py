@@ -11,7 +11,7 @@ import numpy as np
 
 from wengert._impl.base import config, dtypes
 from wengert._impl.base.resources import available_cores, requested_threads
-from wengert._impl.core.array import ArrayLike, as_array
+from wengert._impl.core.array import Array, ArrayLike, as_array
 from wengert._impl.core.avals import Shape, ShapedArray, shaped
 from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.ops.broadcasting import zeros_like_aval
@@ -35,7 +35,7 @@ class FftType(enum.IntEnum):
     IRFFT = 3
 
 
-def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Any:
+def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
     """Transform the last axes of `x`, whose lengths in the signal's domain are `fft_lengths`."""
     if isinstance(fft_type, str):
         if fft_type.upper() not in FftType.__members__:

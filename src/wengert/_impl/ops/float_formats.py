@@ -9,6 +9,7 @@ import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
+from wengert._impl.core.array import Array
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.ops import elementwise as ops
 from wengert._impl.ops.families import FLOAT, elementwise
@@ -53,7 +54,7 @@ reduce_precision_p: Primitive = elementwise(
 )
 
 
-def reduce_precision(operand: Any, exponent_bits: int, mantissa_bits: int) -> Any:
+def reduce_precision(operand: Any, exponent_bits: int, mantissa_bits: int) -> Array:
     """Round to the nearest value of a format with these widths, which has no subnormals."""
     exponent_bits, mantissa_bits = operator.index(exponent_bits), operator.index(mantissa_bits)
     if exponent_bits < 1 or mantissa_bits < 0:

@@ -48,7 +48,7 @@ fma_p = elementwise(
 )
 
 
-def fma(a: Any, b: Any, c: Any) -> Any:
+def fma(a: Any, b: Any, c: Any) -> Array:
     """Elementwise `a * b + c`, rounded once, in float32 or float64."""
     a, b, c = to_array(a), to_array(b), to_array(c)
     if a.aval.kind == "f" and a.dtype.itemsize < 4:
@@ -57,12 +57,12 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return fma_p.bind(a, b, c)
 
 
-def fmuladd(a: Any, b: Any, c: Any) -> Any:
+def fmuladd(a: Any, b: Any, c: Any) -> Array:
     """Elementwise `a * b + c`, rounded once or twice as the processor prefers."""
     return multiply_add_p.bind(to_array(a), to_array(b), to_array(c))
 
 
-def polynomial(x: Any, coeffs: Sequence[Any], *, unroll: int | None = None) -> Any:
+def polynomial(x: Any, coeffs: Sequence[Any], *, unroll: int | None = None) -> Array:
     """`coeffs[0] + coeffs[1] x + ...` by Horner's rule. `unroll` is a hint."""
     if unroll is not None and unroll < 1:
         raise ValueError(at_user_line(f"unroll must be positive, got {unroll}."))

@@ -12,7 +12,7 @@ import numpy as np
 from wengert._impl.base import dtypes
 from wengert._impl.base.callers import for_caller
 from wengert._impl.core import hooks
-from wengert._impl.core.array import as_array, from_numpy
+from wengert._impl.core.array import Array, as_array, from_numpy
 from wengert._impl.core.avals import Shape, canonicalize_shape
 from wengert._impl.core.sizes import is_empty
 from wengert._impl.core.trace import Tracer, compose
@@ -246,7 +246,7 @@ def gather(
     mode: Mode = None,
     fill_value: Any = None,
     out_sharding: Any = None,
-) -> Any:
+) -> Array:
     """Boxes of `slice_sizes` from the operand, as XLA's Gather defines them.
 
     Boxes that stick out are moved inside, unless `mode` is "fill". `unique_indices` and
@@ -368,7 +368,7 @@ scatter_min = _scatter_function("scatter_min", "min", "Take minima with boxes of
 scatter_max = _scatter_function("scatter_max", "max", "Take maxima with boxes of the operand")
 
 
-def index_take(src: Any, idxs: Sequence[Any], axes: Sequence[int]) -> Any:
+def index_take(src: Any, idxs: Sequence[Any], axes: Sequence[int]) -> Array:
     """The elements at vectors of positions along `axes`, which wrap around."""
     src, by_axis = as_array(src), {}
     for axis, index in zip(axes, map(as_index, idxs), strict=True):

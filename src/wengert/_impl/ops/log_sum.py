@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from wengert._impl.core.array import Array
 from wengert._impl.ops import elementwise as ops
 from wengert._impl.ops.families import FLOAT, elementwise
 from wengert._impl.ops.prefix import scan_by_doubling
@@ -44,6 +45,6 @@ cumlogsumexp_p = cumulative("cumlogsumexp", FLOAT, np.logaddexp, _log_add_exp_p.
 cumlogsumexp_p.decomposition = _cumlogsumexp
 
 
-def cumlogsumexp(operand: Any, axis: int = 0, reverse: bool = False) -> Any:
+def cumlogsumexp(operand: Any, axis: int = 0, reverse: bool = False) -> Array:
     """`log(cumsum(exp(operand)))` along an axis, without overflow."""
     return accumulate(cumlogsumexp_p, operand, axis, reverse)

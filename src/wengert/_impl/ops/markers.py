@@ -10,7 +10,7 @@ import numpy as np
 
 from wengert._impl.base import dtypes
 from wengert._impl.base.tree import tree_leaves, tree_map
-from wengert._impl.core.array import from_numpy
+from wengert._impl.core.array import Array, from_numpy
 from wengert._impl.core.avals import AbstractValue
 from wengert._impl.core.effects import Effect
 from wengert._impl.core.primitive import Movement, Primitive, builtin
@@ -41,7 +41,7 @@ def stage(x: Any, /) -> Any:
     return tree_map(lambda leaf: copy_p.bind(to_array(leaf)), x)
 
 
-def create_token(_: Any = None) -> Any:
+def create_token(_: Any = None) -> Array:
     """A token, which is an empty array. Effects run in program order with or without tokens."""
     return from_numpy(np.zeros(0, np.bool_))
 

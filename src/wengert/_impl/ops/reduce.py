@@ -184,7 +184,7 @@ def reduce_sum(
     *,
     out_sharding: Any = None,
     reduction_order: str | None = None,
-) -> Any:
+) -> Array:
     """The sum over `axes`, in the operand's dtype."""
     check_reduction_order(reduction_order)
     if out_sharding is not None:
@@ -192,7 +192,7 @@ def reduce_sum(
     return _reduce(reduce_sum_p, operand, axes)
 
 
-def reduce_prod(operand: Any, axes: Iterable[int]) -> Any:
+def reduce_prod(operand: Any, axes: Iterable[int]) -> Array:
     """The product over `axes`, in the operand's dtype."""
     return _reduce(reduce_prod_p, operand, axes)
 
@@ -203,7 +203,7 @@ def reduce_max(
     *,
     out_sharding: Any = None,
     reduction_order: str | None = None,
-) -> Any:
+) -> Array:
     """The maximum over `axes`. Ties share the derivative equally."""
     check_reduction_order(reduction_order)
     if out_sharding is not None:
@@ -211,24 +211,24 @@ def reduce_max(
     return _reduce(reduce_max_p, operand, axes)
 
 
-def reduce_min(operand: Any, axes: Iterable[int], *, out_sharding: Any = None) -> Any:
+def reduce_min(operand: Any, axes: Iterable[int], *, out_sharding: Any = None) -> Array:
     """The minimum over `axes`. Ties share the derivative equally."""
     if out_sharding is not None:
         return hooks.out_sharded(out_sharding, reduce_min, operand, axes)
     return _reduce(reduce_min_p, operand, axes)
 
 
-def reduce_and(operand: Any, axes: Iterable[int]) -> Any:
+def reduce_and(operand: Any, axes: Iterable[int]) -> Array:
     """The bitwise and over `axes`."""
     return _reduce(reduce_and_p, operand, axes)
 
 
-def reduce_or(operand: Any, axes: Iterable[int]) -> Any:
+def reduce_or(operand: Any, axes: Iterable[int]) -> Array:
     """The bitwise or over `axes`."""
     return _reduce(reduce_or_p, operand, axes)
 
 
-def reduce_xor(operand: Any, axes: Iterable[int]) -> Any:
+def reduce_xor(operand: Any, axes: Iterable[int]) -> Array:
     """The bitwise exclusive or over `axes`."""
     return _reduce(reduce_xor_p, operand, axes)
 
@@ -356,13 +356,13 @@ argmax_p = _position_of("argmax", reduce_max)
 argmin_p = _position_of("argmin", reduce_min)
 
 
-def argmax(operand: Any, axis: int, index_dtype: Any) -> Any:
+def argmax(operand: Any, axis: int, index_dtype: Any) -> Array:
     """The index of the first maximum along an axis, or of the first NaN."""
     dtype = dtypes.canonicalize_dtype(index_dtype)
     return argmax_p.bind(operand, axes=(operator.index(axis),), index_dtype=dtype)
 
 
-def argmin(operand: Any, axis: int, index_dtype: Any) -> Any:
+def argmin(operand: Any, axis: int, index_dtype: Any) -> Array:
     """The index of the first minimum along an axis, or of the first NaN."""
     dtype = dtypes.canonicalize_dtype(index_dtype)
     return argmin_p.bind(operand, axes=(operator.index(axis),), index_dtype=dtype)
@@ -409,22 +409,22 @@ def accumulate(primitive: Primitive, operand: Any, axis: int, reverse: bool) -> 
     return primitive.bind(x, axis=canonicalize_axis(axis, x.ndim), reverse=bool(reverse))
 
 
-def cumsum(operand: Any, axis: int = 0, reverse: bool = False) -> Any:
+def cumsum(operand: Any, axis: int = 0, reverse: bool = False) -> Array:
     """The running sum along an axis, from its end if `reverse`."""
     return accumulate(cumsum_p, operand, axis, reverse)
 
 
-def cumprod(operand: Any, axis: int = 0, reverse: bool = False) -> Any:
+def cumprod(operand: Any, axis: int = 0, reverse: bool = False) -> Array:
     """The running product along an axis, from its end if `reverse`."""
     return accumulate(cumprod_p, operand, axis, reverse)
 
 
-def cummax(operand: Any, axis: int = 0, reverse: bool = False) -> Any:
+def cummax(operand: Any, axis: int = 0, reverse: bool = False) -> Array:
     """The running maximum along an axis, from its end if `reverse`."""
     return accumulate(cummax_p, operand, axis, reverse)
 
 
-def cummin(operand: Any, axis: int = 0, reverse: bool = False) -> Any:
+def cummin(operand: Any, axis: int = 0, reverse: bool = False) -> Array:
     """The running minimum along an axis, from its end if `reverse`."""
     return accumulate(cummin_p, operand, axis, reverse)
 

@@ -11,7 +11,7 @@ import numpy as np
 from wengert._impl.base import dtypes
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core import hooks
-from wengert._impl.core.array import from_numpy
+from wengert._impl.core.array import Array, from_numpy
 from wengert._impl.core.avals import Shape, ShapedArray, canonicalize_shape
 from wengert._impl.core.primitive import Movement, builtin
 from wengert._impl.core.sizes import Size, is_static, same, same_shape
@@ -100,7 +100,7 @@ def as_reshape(compute: Callable[[], Any], x: Any, sizes: Shape) -> Any:
 
 def public_reshape(
     operand: Any, new_sizes: Any, dimensions: Any = None, *, out_sharding: Any = None
-) -> Any:
+) -> Array:
     """The same elements in row-major order, after transposing by `dimensions` if that is given."""
     if out_sharding is not None:
         return reshape(operand, new_sizes, dimensions, out_sharding=out_sharding)
@@ -143,7 +143,7 @@ deflinear(
 )
 
 
-def transpose(operand: Any, permutation: Iterable[int]) -> Any:
+def transpose(operand: Any, permutation: Iterable[int]) -> Array:
     """Reorder the axes: axis `i` of the result is axis `permutation[i]` of the operand."""
     x, permutation = to_array(operand), int_tuple(permutation)
     if permutation == tuple(range(x.aval.ndim)):
@@ -173,7 +173,7 @@ rev_p = builtin(
 deflinear(rev_p, lambda cotangent, x, *, dimensions: [rev(cotangent, dimensions)])
 
 
-def rev(operand: Any, dimensions: Iterable[int]) -> Any:
+def rev(operand: Any, dimensions: Iterable[int]) -> Array:
     """Reverse the order of the elements along the given axes."""
     x, dimensions = to_array(operand), int_tuple(dimensions)
     return rev_p.bind(x, dimensions=dimensions) if dimensions else x
@@ -186,7 +186,7 @@ def _distinct_axes(name: str, dimensions: Sequence[int], rank: int) -> set[int]:
     return axes
 
 
-def squeeze(array: Any, dimensions: Iterable[int]) -> Any:
+def squeeze(array: Any, dimensions: Iterable[int]) -> Array:
     """Remove axes of size 1."""
     x, dimensions = to_array(array), tuple(dimensions)
     axes = _distinct_axes("squeeze", dimensions, x.ndim)
@@ -201,7 +201,7 @@ def squeeze(array: Any, dimensions: Iterable[int]) -> Any:
     return compose("squeeze", lambda: reshape(x, shape), x, dimensions=tuple(sorted(axes)))
 
 
-def expand_dims(array: Any, dimensions: Iterable[int]) -> Any:
+def expand_dims(array: Any, dimensions: Iterable[int]) -> Array:
     """Insert axes of size 1, at these positions of the result."""
     x, dimensions = to_array(array), tuple(dimensions)
     shape = list(x.shape)
@@ -210,7 +210,7 @@ def expand_dims(array: Any, dimensions: Iterable[int]) -> Any:
     return reshape(x, shape)
 
 
-def collapse(operand: Any, start_dimension: int, stop_dimension: int | None = None) -> Any:
+def collapse(operand: Any, start_dimension: int, stop_dimension: int | None = None) -> Array:
     """Merge the axes from `start_dimension` up to `stop_dimension` into one."""
     x = to_array(operand)
     axes = range(x.ndim)[start_dimension:stop_dimension]
@@ -221,7 +221,7 @@ def collapse(operand: Any, start_dimension: int, stop_dimension: int | None = No
     return reshape(x, (*x.shape[: axes.start], merged, *x.shape[axes.stop :]))
 
 
-def index_in_dim(operand: Any, index: int, axis: int = 0, keepdims: bool = True) -> Any:
+def index_in_dim(operand: Any, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """The elements at a fixed index along one axis."""
     x = to_array(operand)
     size = x.shape[canonicalize_axis(axis, x.ndim)]
@@ -233,7 +233,7 @@ def index_in_dim(operand: Any, index: int, axis: int = 0, keepdims: bool = True)
     return result if keepdims else squeeze(result, (axis,))
 
 
-def stack(operands: Sequence[Any], axis: int = 0) -> Any:
+def stack(operands: Sequence[Any], axis: int = 0) -> Array:
     """Join arrays of one shape and dtype along a new axis."""
     arrays = list(map(to_array, operands))
     if len(shapes := {x.shape for x in arrays}) != 1:
@@ -252,7 +252,7 @@ def unstack(x: Any, axis: int = 0) -> tuple[Any, ...]:
     return tuple(compose("unstack", slices, x, axis=axis))
 
 
-def tile(operand: Any, reps: Sequence[int]) -> Any:
+def tile(operand: Any, reps: Sequence[int]) -> Array:
     """Repeat the whole array `reps[i]` times along each axis `i`."""
     x, reps = to_array(operand), canonicalize_shape(reps)
     if len(reps) != x.ndim:
@@ -265,7 +265,7 @@ def tile(operand: Any, reps: Sequence[int]) -> Any:
     return compose("tile", tiled, x, reps=reps)
 
 
-def shape_as_value(shape: Sequence[int]) -> Any:
+def shape_as_value(shape: Sequence[int]) -> Array:
     """A shape as a vector of integers."""
     sizes = canonicalize_shape(shape)
     if not is_static(*sizes):

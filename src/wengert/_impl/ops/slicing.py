@@ -12,6 +12,7 @@ import numpy as np
 
 from wengert._impl.base.source import at_user_line
 from wengert._impl.core import hooks
+from wengert._impl.core.array import Array
 from wengert._impl.core.avals import Shape, ShapedArray, canonicalize_shape, shaped
 from wengert._impl.core.primitive import Movement, builtin
 from wengert._impl.core.sizes import as_size, as_sizes, range_length, same_shape
@@ -87,7 +88,7 @@ slice_p = builtin(
 deflinear(slice_p, _slice_transpose)
 
 
-def slice(operand: Any, start_indices: Any, limit_indices: Any, strides: Any = None) -> Any:
+def slice(operand: Any, start_indices: Any, limit_indices: Any, strides: Any = None) -> Array:
     """`operand[start:limit:stride]` on every axis. The indices must be in range."""
     x = to_array(operand)
     starts, limits = canonicalize_shape(start_indices), canonicalize_shape(limit_indices)
@@ -100,7 +101,7 @@ def slice(operand: Any, start_indices: Any, limit_indices: Any, strides: Any = N
 
 def slice_in_dim(
     operand: Any, start_index: int | None, limit_index: int | None, stride: int = 1, axis: int = 0
-) -> Any:
+) -> Array:
     """`slice` along one axis. Negative indices count from the end."""
     x = to_array(operand)
     axis = canonicalize_axis(axis, x.ndim)
@@ -204,7 +205,7 @@ pad_p = builtin(
 deflinear(pad_p, _pad_transpose)
 
 
-def pad(operand: Any, padding_value: Any, padding_config: Sequence[Sequence[int]]) -> Any:
+def pad(operand: Any, padding_value: Any, padding_config: Sequence[Sequence[int]]) -> Array:
     """Pad each axis by (before, after, between elements). Negative amounts at the ends cut."""
     x, value, config = (
         to_array(operand),
@@ -258,7 +259,7 @@ concatenate_p = builtin(
 deflinear(concatenate_p, _concatenate_transpose)
 
 
-def concatenate(operands: Sequence[Any], dimension: int) -> Any:
+def concatenate(operands: Sequence[Any], dimension: int) -> Array:
     """Join arrays of one dtype along an existing axis."""
     arrays, dimension = list(map(to_array, operands)), operator.index(dimension)
     if not arrays:

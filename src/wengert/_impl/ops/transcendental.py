@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from wengert._impl.core.array import Array
 from wengert._impl.core.primitive import Primitive, Rule
 from wengert._impl.ops import error_function
 from wengert._impl.ops.binades import binade
@@ -312,7 +313,7 @@ erfc: Function = approximated(erfc_p, "Elementwise `1 - erf(x)`, accurate for la
 erf_inv: Function = unary(erf_inv_p, "The inverse of the error function.")
 
 
-def pow(x: Any, y: Any) -> Any:
+def pow(x: Any, y: Any) -> Array:
     """Elementwise `x ** y`, for an inexact `x` and a `y` of the same dtype or an integer one."""
     x, y = to_array(x), to_array(y)
     if y.aval.kind not in "iu" or x.aval.kind not in INEXACT:

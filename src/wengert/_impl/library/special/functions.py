@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from wengert._impl.core.array import Array
 from wengert._impl.library.special import bessel, gamma, incomplete_beta, incomplete_gamma
 from wengert._impl.library.special import zeta as hurwitz
 from wengert._impl.ops.families import unary
@@ -27,36 +28,36 @@ bessel_i0e = unary(bessel_i0e_p, "`exp(-|x|)` times the modified Bessel function
 bessel_i1e = unary(bessel_i1e_p, "`exp(-|x|)` times the modified Bessel function of order 1.")
 
 
-def polygamma(m: Any, x: Any) -> Any:
+def polygamma(m: Any, x: Any) -> Array:
     """The derivative of order `m` of `digamma`. `m` holds integers in the dtype of `x`."""
     return polygamma_p.bind(to_array(m), to_array(x))
 
 
-def zeta(x: Any, q: Any) -> Any:
+def zeta(x: Any, q: Any) -> Array:
     """Hurwitz's zeta function: the sum of `(q + k) ** -x` over `k >= 0`."""
     return zeta_p.bind(to_array(x), to_array(q))
 
 
-def igamma(a: Any, x: Any) -> Any:
+def igamma(a: Any, x: Any) -> Array:
     """The regularised lower incomplete gamma function."""
     return igamma_p.bind(to_array(a), to_array(x))
 
 
-def igammac(a: Any, x: Any) -> Any:
+def igammac(a: Any, x: Any) -> Array:
     """The regularised upper incomplete gamma function, `1 - igamma(a, x)`."""
     return igammac_p.bind(to_array(a), to_array(x))
 
 
-def igamma_grad_a(a: Any, x: Any) -> Any:
+def igamma_grad_a(a: Any, x: Any) -> Array:
     """The derivative of `igamma` with respect to `a`."""
     return igamma_grad_a_p.bind(to_array(a), to_array(x))
 
 
-def random_gamma_grad(a: Any, x: Any) -> Any:
+def random_gamma_grad(a: Any, x: Any) -> Array:
     """How a sample `x` of the gamma distribution moves with the shape `a`, at a fixed quantile."""
     return random_gamma_grad_p.bind(to_array(a), to_array(x))
 
 
-def betainc(a: Any, b: Any, x: Any) -> Any:
+def betainc(a: Any, b: Any, x: Any) -> Array:
     """The regularised incomplete beta function. It is differentiable in all three arguments."""
     return regularized_incomplete_beta_p.bind(to_array(a), to_array(b), to_array(x))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wengert._impl.base import dtypes
-from wengert._impl.core.array import ArrayLike
+from wengert._impl.core.array import Array, ArrayLike
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.barrier import stop_gradient
 from wengert._impl.ops.linalg.eigen import eigh_p
@@ -37,7 +37,7 @@ _BUT_FIRST, _BUT_LAST = slice(1, None), slice(-1)
 
 def tridiagonal_solve(
     dl: ArrayLike, d: ArrayLike, du: ArrayLike, b: ArrayLike, *, perturb_singular: bool = False
-) -> Any:
+) -> Array:
     """Solve `a @ x = b`, where row `i` of `a` holds `dl[i]`, `d[i]` and `du[i]`.
 
     A singular matrix gives NaN, unless `perturb_singular` lifts its tiny pivots to rounding level.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wengert._impl.base import dtypes
-from wengert._impl.core.array import ArrayLike
+from wengert._impl.core.array import Array, ArrayLike
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.barrier import stop_gradient
 from wengert._impl.ops.broadcasting import full
@@ -170,7 +170,7 @@ geqp3_p = matrix_primitive(
 differentiate_as(geqp3_p, _geqp3_formula)
 
 
-def householder_product(a: ArrayLike, taus: ArrayLike) -> Any:
+def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
     """The leading columns of the product of the reflectors that lie below the diagonal of `a`."""
     return householder_product_p.bind(a, taus)
 
@@ -218,7 +218,7 @@ differentiate_as(
 
 def ormqr(
     a: ArrayLike, taus: ArrayLike, c: ArrayLike, *, left: bool = True, transpose: bool = False
-) -> Any:
+) -> Array:
     """Multiply `c` by the product of reflectors, or by its adjoint, without forming that."""
     return ormqr_p.bind(a, taus, c, left=bool(left), transpose=bool(transpose))
 
@@ -334,7 +334,7 @@ qr_p = matrix_primitive(
 )
 
 
-def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Any:
+def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
     """The upper Cholesky factor of `r.T @ r + outer(w, w)`."""
     r, w = (
         inexact_operand("cholesky_update", r_matrix),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wengert._impl.core.array import ArrayLike, ConcreteArray
+from wengert._impl.core.array import Array, ArrayLike, ConcreteArray
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import Primitive, builtin
 from wengert._impl.ops.barrier import stop_gradient
@@ -66,7 +66,7 @@ def lu(x: ArrayLike) -> tuple[Any, Any, Any]:
     return factors, pivots, permutation
 
 
-def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Any:
+def lu_pivots_to_permutation(pivots: ArrayLike, permutation_size: int) -> Array:
     """The permutation of `permutation_size` rows that the swaps in `pivots` make."""
     return lu_pivots_to_permutation_p.bind(pivots, permutation_size=int(permutation_size))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.base.config import trace_context
-from wengert._impl.core.array import ArrayLike, as_array
+from wengert._impl.core.array import Array, ArrayLike, as_array
 from wengert._impl.core.avals import ShapedArray
 from wengert._impl.ops.linalg.lapack import INFO, In, InOut, lapack
 from wengert._impl.ops.linalg.matrices import (
@@ -57,7 +57,7 @@ def triangular_solve(
     transpose_a: bool = False,
     conjugate_a: bool = False,
     unit_diagonal: bool = False,
-) -> Any:
+) -> Array:
     """Solve `op(a) @ x = b` if `left_side`, or else `x @ op(a) = b`, for a triangular `a`.
 
     Only the chosen triangle of `a` is read. `b` may be a stack of vectors.
@@ -189,7 +189,7 @@ triangular_solve_p = matrix_primitive(
 )
 
 
-def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Any:
+def cholesky(x: ArrayLike, *, symmetrize_input: bool = True) -> Array:
     """The lower triangular `l` with `l @ l.conj().T == x`: NaN unless `x` is positive definite.
 
     Without `symmetrize_input`, only the lower triangle of `x` is read.
@@ -305,7 +305,7 @@ def symmetric_product(
     alpha: float = 1.0,
     beta: float = 0.0,
     symmetrize_output: bool = False,
-) -> Any:
+) -> Array:
     """`alpha * a @ a.T + beta * c`. `symmetrize_output` mirrors the lower triangle."""
     a, c = (inexact_operand("symmetric_product", x) for x in (a_matrix, c_matrix))
     if c.shape != (*a.shape[:-1], a.shape[-2]):

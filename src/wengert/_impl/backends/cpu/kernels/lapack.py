@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from itertools import accumulate
 
+from wengert._impl.backends.cpu.system import calls
 from wengert._impl.backends.cpu.system.deep_stack import call_on_deep_stack
 from wengert._impl.backends.cpu.system.pool import parallel_for, park_workers
 from wengert._impl.backends.cpu.system.scratch import define_task
