@@ -3,6 +3,7 @@
 from wengert._impl.api.jaxpr_tools import (
     CallPrimitive,
     DropVar,
+    axis_names_in_scope as unsafe_get_axis_names_DO_NOT_USE,
     call_p,
     closed_call_p,
     eval_context,
@@ -18,7 +19,6 @@ from wengert._impl.api.jaxpr_tools import (
     take_current_trace,
     trace_state_clean,
 )
-from wengert._impl.api.jaxpr_tools import axis_names_in_scope as unsafe_get_axis_names_DO_NOT_USE
 from wengert._impl.api.jaxprs.user_traces import Trace, TraceTag, full_lower
 from wengert._impl.base.errors import (
     ConcretizationTypeError,
@@ -26,9 +26,11 @@ from wengert._impl.base.errors import (
     JaxprTypeError,
     UnexpectedTracerError,
 )
-from wengert._impl.core.array import aval_of as get_aval
-from wengert._impl.core.array import avals_by_type as pytype_aval_mappings
-from wengert._impl.core.array import is_array_like as valid_jaxtype
+from wengert._impl.core.array import (
+    aval_of as get_aval,
+    avals_by_type as pytype_aval_mappings,
+    is_array_like as valid_jaxtype,
+)
 from wengert._impl.core.avals import (
     AbstractValue,
     ShapedArray,
@@ -36,16 +38,25 @@ from wengert._impl.core.avals import (
     mapped_aval,
     unmapped_aval,
 )
-from wengert._impl.core.effects import NO_EFFECTS as no_effects
-from wengert._impl.core.effects import Effect, Effects
-from wengert._impl.core.jaxpr import Atom, ClosedJaxpr, Jaxpr, Literal, Var, eval_jaxpr
-from wengert._impl.core.jaxpr import Equation as JaxprEqn
+from wengert._impl.core.effects import NO_EFFECTS as no_effects, Effect, Effects
+from wengert._impl.core.jaxpr import (
+    Atom,
+    ClosedJaxpr,
+    Equation as JaxprEqn,
+    Jaxpr,
+    Literal,
+    Var,
+    eval_jaxpr,
+)
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.scopes import ensure_compile_time_eval
-from wengert._impl.core.sizes import maximum as max_dim
-from wengert._impl.core.sizes import minimum as min_dim
-from wengert._impl.core.trace import Tracer, concrete_or_error, is_concrete
-from wengert._impl.core.trace import use_trace as set_current_trace
+from wengert._impl.core.sizes import maximum as max_dim, minimum as min_dim
+from wengert._impl.core.trace import (
+    Tracer,
+    concrete_or_error,
+    is_concrete,
+    use_trace as set_current_trace,
+)
 from wengert._impl.core.typecheck import check_jaxpr
 from wengert._impl.ops.markers import AbstractToken
 from wengert.compat._src.api_util import DebugInfo

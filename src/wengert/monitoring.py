@@ -1,10 +1,12 @@
 """Named events that libraries record, and listeners that applications register for them."""
 
-from wengert._impl.base.events import Channel as _Channel  # noqa: F401  (pickles name it)
-from wengert._impl.base.events import durations as _durations
-from wengert._impl.base.events import occurrences as _events
-from wengert._impl.base.events import scalars as _scalars
-from wengert._impl.base.events import spans as _spans
+from wengert._impl.base.events import (
+    Channel as _Channel,  # noqa: F401  (pickles name it)
+    durations as _durations,
+    occurrences as _events,
+    scalars as _scalars,
+    spans as _spans,
+)
 
 __all__ = [
     "clear_event_listeners",

@@ -4,8 +4,7 @@ from numpy.testing import assert_allclose
 
 import wengert as jax
 import wengert.numpy as jnp
-from wengert import checkpoint_policies as policies
-from wengert import lax
+from wengert import checkpoint_policies as policies, lax
 from wengert.ad_checkpoint import checkpoint_name, print_saved_residuals, saved_residuals
 
 W = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)

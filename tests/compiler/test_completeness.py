@@ -12,8 +12,7 @@ from wengert._impl.backends.cpu.math import elementwise as emitters
 from wengert._impl.backends.cpu.math.elementwise import EMITTED
 from wengert._impl.backends.xla.stablehlo import module
 from wengert._impl.compiler import primitives
-from wengert._impl.compiler.loop_ir import products
-from wengert._impl.compiler.loop_ir import program as ir
+from wengert._impl.compiler.loop_ir import products, program as ir
 from wengert._impl.compiler.loop_ir.operations import COSTS
 from wengert._impl.compiler.lowering import equations
 from wengert._impl.compiler.simplify.complex_numbers import split_rule

@@ -10,8 +10,7 @@ import wengert as jax
 import wengert.numpy as jnp
 from wengert import api_util, core, monitoring, util
 from wengert.extend import linear_util as lu
-from wengert.interpreters import batching
-from wengert.interpreters import partial_eval as pe
+from wengert.interpreters import batching, partial_eval as pe
 
 BLOCK = np.arange(6, dtype=np.float32).reshape(2, 3)
 

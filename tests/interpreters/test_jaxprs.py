@@ -17,8 +17,7 @@ from random_programs import random_program
 import wengert
 import wengert.ad_checkpoint
 import wengert.extend.core
-from wengert import lax
-from wengert import numpy as jnp
+from wengert import lax, numpy as jnp
 from wengert._impl.core.eager import REFERENCE
 from wengert._impl.core.trace import use_trace
 

@@ -189,7 +189,7 @@ class Exported:
 
     @functools.cached_property
     def _jitted(self) -> Callable[..., list[Any]]:
-        flat = wengert.custom_vjp(lambda *leaves: self._apply(*leaves))
+        flat: Any = wengert.custom_vjp(lambda *leaves: self._apply(*leaves))
         flat.defvjp(
             lambda *leaves: (flat(*leaves), leaves),
             lambda leaves, cotangents: tuple(self._derivative._jitted(*leaves, *cotangents)),

@@ -6,10 +6,8 @@ from typing import Any
 
 from wengert._impl.api.vmap import vmap
 from wengert._impl.core.array import as_array
-from wengert._impl.ops.philox import RBG as rbg_prng_impl
-from wengert._impl.ops.philox import UNSAFE_RBG as unsafe_rbg_prng_impl
-from wengert._impl.ops.threefry import THREEFRY as threefry_prng_impl
-from wengert._impl.ops.threefry import threefry2x32_p, threefry_2x32
+from wengert._impl.ops.philox import RBG as rbg_prng_impl, UNSAFE_RBG as unsafe_rbg_prng_impl
+from wengert._impl.ops.threefry import THREEFRY as threefry_prng_impl, threefry2x32_p, threefry_2x32
 from wengert.random._keys import define_prng_impl, key
 
 __all__ = [

@@ -80,7 +80,7 @@ _RADII = dict.fromkeys(_KERNELS, 2) | {
 _MOST_UNROLLED = 12  # taps
 
 
-def _edge_padded_cubic(pixels: Any, size: int, samples: Any) -> NDArray:
+def _edge_padded_cubic(pixels: Any, size: int, samples: Any) -> Any:
     """PyTorch's bicubic weights: four taps, of which those beyond the image fall on its edge."""
     taps = [jnp.floor(samples - 0.5) + offset for offset in (-0.5, 0.5, 1.5, 2.5)]
     return sum(

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from wengert._impl.core.array import Array, as_array
-from wengert._impl.core.array import aval_of as abstractify
-from wengert._impl.core.array import converters_by_type as canonicalize_dtype_handlers
+from wengert._impl.core.array import (
+    Array,
+    as_array,
+    aval_of as abstractify,
+    converters_by_type as canonicalize_dtype_handlers,
+)
 from wengert._impl.core.primitive import Primitive
 
 __all__ = ["abstractify", "apply_primitive", "canonicalize_dtype", "canonicalize_dtype_handlers"]

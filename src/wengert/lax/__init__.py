@@ -4,7 +4,7 @@ An `out_sharding` argument gives the result its sharding, as `reshard` would, an
 """
 
 import importlib as _importlib
-from typing import Any as _Any
+from typing import TYPE_CHECKING as _TYPE_CHECKING, Any as _Any
 
 from wengert._impl.api.constraints import with_sharding_constraint
 from wengert._impl.api.jaxprs.arrays import (
@@ -70,8 +70,7 @@ from wengert._impl.api.jaxprs.indexing import (
 from wengert._impl.api.jaxprs.keys import rng_bit_generator_p
 from wengert._impl.control.branches import cond, switch
 from wengert._impl.control.linear_solve import custom_linear_solve
-from wengert._impl.control.loops import fori_loop, scan, while_loop
-from wengert._impl.control.loops import map_ as map
+from wengert._impl.control.loops import fori_loop, map_ as map, scan, while_loop
 from wengert._impl.control.root import custom_root
 from wengert._impl.control.scatter_apply import scatter_apply
 from wengert._impl.devices.placement import sharding_constraint_p
@@ -351,6 +350,7 @@ from wengert._impl.ops.shape import (
     collapse,
     expand_dims,
     index_in_dim,
+    public_reshape as reshape,
     rev,
     rev_p,
     shape_as_value,
@@ -361,7 +361,6 @@ from wengert._impl.ops.shape import (
     transpose_p,
     unstack,
 )
-from wengert._impl.ops.shape import public_reshape as reshape
 from wengert._impl.ops.slicing import (
     concatenate,
     concatenate_p,
@@ -819,12 +818,28 @@ _MODULE_OF = {
 }
 
 
-def __getattr__(name: str) -> _Any:
-    if name in _MODULE_OF:
-        return getattr(_importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
-    if name != "linalg":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _importlib.import_module(f"{__name__}.{name}")
+if _TYPE_CHECKING:
+    from wengert.lax import linalg as linalg
+    from wengert.lax._blocks import (
+        TpuPipelineParams as TpuPipelineParams,
+        block_slice as block_slice,
+        block_update as block_update,
+        nd_loop as nd_loop,
+    )
+    from wengert.lax._compressed_dot import (
+        BlockScaling as BlockScaling,
+        StructuredSparsity as StructuredSparsity,
+        dot_general_ext as dot_general_ext,
+    )
+    from wengert.lax._ragged_exchange import ragged_all_to_all as ragged_all_to_all
+else:  # so that a misspelt name is an error for a type checker too
+
+    def __getattr__(name: str) -> _Any:
+        if name in _MODULE_OF:
+            return getattr(_importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        if name != "linalg":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _importlib.import_module(f"{__name__}.{name}")
 
 
 def __dir__() -> list[str]:

@@ -35,7 +35,7 @@ def nd_loop(
     init: Any = None,
     *,
     compiler_params: TpuPipelineParams | None = None,
-) -> Array:
+) -> Any:
     """Run `carry = body_fun(*position, carry)` over a grid of this shape, in row-major order.
 
     Without `init` there is no carry, and the body acts on references. Without `body_fun`, this is

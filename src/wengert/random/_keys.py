@@ -134,7 +134,21 @@ def _seeded(name: str, seed: Any, impl: PRNGImpl, raw: bool) -> NDArray:
 
 
 def key(seed: Any, *, impl: Any = None, dtype: Any = None) -> NDArray:
-    """A typed key from an integer seed. `impl` or `dtype` chooses the generator."""
+    """A typed key from an integer seed. `impl` or `dtype` chooses the generator.
+
+    There is no hidden state: a key gives the same numbers whenever it is used, and they are JAX's.
+    Use each key once, and get more from `split` or `fold_in`.
+
+    Args:
+        seed: An integer scalar, which may be traced.
+        impl: The generator's name. The default is "threefry2x32".
+        dtype: The dtype of a key of the wanted generator.
+
+    Examples:
+        >>> key = jax.random.key(0)
+        >>> bool(jax.random.normal(key) == jax.random.normal(key))
+        True
+    """
     return _seeded("key", seed, _resolve(impl, dtype), raw=False)
 
 
@@ -161,7 +175,14 @@ def unsafe_rbg_key(seed: Any) -> NDArray:
 
 
 def key_data(keys: Any) -> NDArray:
-    """The uint32 words of keys, along one or more new last axes."""
+    """The uint32 words of keys, along one or more new last axes.
+
+    `wrap_key_data` makes keys of them again.
+
+    Examples:
+        >>> jax.random.key_data(jax.random.key(7))
+        Array([0, 7], dtype=uint32)
+    """
     keys = _check_keys("key_data", keys)
     return unwrap(keys) if keys.aval.kind == "k" else keys
 
@@ -198,13 +219,33 @@ def check_shape(name: str, shape: Any) -> Shape:
 
 
 def split(key: Any, num: int | Sequence[int] = 2) -> NDArray:
-    """An array of `num` new independent keys. `num` may be a shape."""
+    """An array of `num` new independent keys. `num` may be a shape.
+
+    Args:
+        key: One key, which should not be used again.
+        num: How many to make, or their shape.
+
+    Examples:
+        >>> key, *others = jax.random.split(jax.random.key(0), 3)
+        >>> jax.vmap(jax.random.uniform)(jax.random.split(key, 5)).shape
+        (5,)
+    """
     shape = check_shape("split", (num,) if type(num) is int else num)
     return split_key(check_key("split", key), shape)
 
 
 def fold_in(key: Any, data: Any) -> NDArray:
-    """A new key that depends on `key` and on a 32-bit integer."""
+    """A new key that depends on `key` and on a 32-bit integer.
+
+    Args:
+        key: One key, which may be folded with many integers.
+        data: The integer, such as the number of a step.
+
+    Examples:
+        >>> first, second = (jax.random.fold_in(jax.random.key(0), step) for step in range(2))
+        >>> bool(first == second)
+        False
+    """
     key = check_key("fold_in", key)
     if type(data) is int:
         if not 0 <= data < 2**32:

@@ -49,7 +49,7 @@ def bits(
     num_streams: int | None = None,
     out_sharding: Any = None,
     order: str | None = None,
-) -> NDArray:
+) -> Any:
     """Uniform unsigned integers, over the whole range of `dtype`.
 
     With `num_streams` of 1, 2 or 4, a tuple of that many independent arrays. `order="unordered"`

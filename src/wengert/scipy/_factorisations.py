@@ -10,9 +10,14 @@ from wengert._impl.core.array import ArrayLike
 from wengert._impl.numpy import factorisations as numpy_linalg
 from wengert._impl.numpy.factorisations import inexact, matrices, square
 from wengert._impl.numpy.promotion import NDArray, broadcast_shape, ensure_array
-from wengert._impl.ops.linalg import banded, eigen, householder, triangular
-from wengert._impl.ops.linalg import lu as elimination
-from wengert._impl.ops.linalg import svd as singular
+from wengert._impl.ops.linalg import (
+    banded,
+    eigen,
+    householder,
+    lu as elimination,
+    svd as singular,
+    triangular,
+)
 from wengert._impl.ops.linalg.lapack import INT
 from wengert._impl.ops.linalg.matrices import (
     adjoint,

@@ -139,7 +139,7 @@ def _descend(
             njev=count,
             nit=state.nit + 1,
         )
-        failure = ~search.found, jnp.where(jnp.isinf(search.other.step), 5, zoom_failure)
+        failure: Any = ~search.found, jnp.where(jnp.isinf(search.other.step), 5, zoom_failure)
         decrease = state.fun - best.value
         return judged(following, [failure, *other_stops(decrease, count)]), decrease
 
@@ -150,7 +150,9 @@ def _descend(
     exponent = exponent_of(abs(gradient).max(initial=0).astype(wide))
     excess = jnp.where(exponent > _STEEPEST, exponent, jnp.minimum(exponent - _FLATTEST, 0))
     inverse = inverse.scaled(power_of_two(-excess, wide).astype(real))
-    first = judged(OptimizeResults(x0, None, None, value, gradient, inverse, one, one, one - 1), [])
+    open_: Any = None  # until it is judged
+    start = OptimizeResults(x0, open_, open_, value, gradient, inverse, one, one, one - 1)
+    first = judged(start, [])
     initial = first, 0.5 * jnp.linalg.norm(gradient)
     return lax.while_loop(lambda carry: carry[0].status == _RUNNING, iterate, initial)[0]
 

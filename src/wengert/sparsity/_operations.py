@@ -55,7 +55,8 @@ def _elementwise(columns: Columns, eqn: Equation, operands: list[Any]) -> Patter
     for i, (x, atom) in enumerate(zip(operands, eqn.invars)):
         if not is_tangent(x):
             continue
-        other, is_read = operands[1 - i if name == "mul" else 0], np.True_
+        other = operands[1 - i if name == "mul" else 0]
+        is_read: Any = np.True_
         if other is not None and not is_tangent(other):
             if name == "mul":
                 is_read = _nonzero(other)
@@ -174,7 +175,7 @@ def _convolution(columns: Columns, eqn: Equation, operands: list[Any]) -> Patter
         return None
     shape, params = eqn.invars[1].aval.shape, eqn.params | {"preferred_element_type": None}
     is_used = np.ones(shape, bool) if kernel is None else _nonzero(kernel)
-    across = params["dimension_numbers"].rhs_spec[0]
+    across = eqn.params["dimension_numbers"].rhs_spec[0]
     taps = positions(tuple(1 if i == across else n for i, n in enumerate(shape)))
     labels, size = _labels(eqn.invars[0].aval.shape), eqn.outvars[0].aval.size
     check_entries(size * taps.size)

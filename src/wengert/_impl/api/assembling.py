@@ -85,7 +85,7 @@ def _assemble(shape: Shape, sharding: Sharding, parts: Sequence[Any], dtype: Any
                 f"{block}, but got {[x.shape for x in parts]}."
             )
         )
-    stacked = stack(list(map(unsharded, parts)))
+    stacked: Any = stack(list(map(unsharded, parts)))
     if not sharding.is_fully_addressable:
         stacked = collapse(_from_each_process(stacked, "make_array"), 0, 2)
     whole = np.empty(shape, stacked.storage.dtype)

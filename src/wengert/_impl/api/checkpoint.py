@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, overload
 
 from wengert._impl.api.arguments import StaticSplit, as_indices, check_callable, resolve_selection
 from wengert._impl.api.jaxprs.raising import PresentedPolicy
@@ -20,8 +20,15 @@ from wengert._impl.core.references import as_operand
 from wengert._impl.core.staging import stage
 from wengert._impl.transforms.transpose import linearize_flat
 
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
-def checkpoint(
+
+@overload
+def checkpoint(fun: Callable[_P, _R], **options: Any) -> Callable[_P, _R]: ...
+@overload
+def checkpoint(**options: Any) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]: ...
+def checkpoint(  # type: ignore[misc]
     fun: Callable[..., Any] | None = None,
     *,
     prevent_cse: bool | Sequence[bool] = True,
@@ -32,8 +39,24 @@ def checkpoint(
 ) -> Callable[..., Any]:
     """Make the backward pass compute the intermediate values of `fun` again, to save memory.
 
-    `policy` chooses values to keep all the same. `prevent_cse` stops the compiler from merging the
-    two computations; it can be False in the body of a `scan`.
+    For long loops, `memory_budget` does this with no change to the program.
+
+    Args:
+        fun: The function. Without it, this gives a decorator.
+        prevent_cse: Whether to stop the compiler from merging the two computations. It can be False
+            in the body of a `scan`.
+        policy: Which values to keep all the same: one of `checkpoint_policies`.
+        static_argnums: Positions of arguments that stay Python values.
+        static_argnames: The same, by name.
+        concrete: It must be False. Use `static_argnums`.
+
+    Returns:
+        A function with the same results and derivatives.
+
+    Examples:
+        >>> layer = jax.checkpoint(lambda x: jnp.sin(jnp.sin(x)))
+        >>> float(jax.grad(layer)(0.0))
+        1.0
     """
     if concrete:
         raise NotImplementedError(

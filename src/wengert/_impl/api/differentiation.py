@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, ParamSpec
 
 from wengert._impl.api.arguments import as_indices, check_callable
 from wengert._impl.api.gradient_references import VJP, Discharged, push_forward, store_tangents
@@ -25,6 +25,8 @@ from wengert._impl.transforms.jvp import jvp_flat
 from wengert._impl.transforms.partial_eval import partial_eval_flat
 from wengert._impl.transforms.tangents import UndefinedPrimal, Zero, instantiate_zeros
 from wengert._impl.transforms.transpose import Linearized, backward_pass, linearize_flat
+
+_P = ParamSpec("_P")
 
 
 class _Flat:
@@ -101,7 +103,24 @@ def _matching(kind: str, given: Any, tree: PyTreeDef, avals: Sequence[ShapedArra
 def jvp(
     fun: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """The value of `fun` at `primals`, and its derivative there in the direction of `tangents`."""
+    """The value of `fun` at `primals`, and its derivative there in the direction of `tangents`.
+
+    This is forward mode: one pass, which keeps nothing.
+
+    Args:
+        fun: The function.
+        primals: A tuple or list of its positional arguments.
+        tangents: The direction, with the structure, shapes and dtypes of `primals`.
+        has_aux: Whether `fun` returns a pair, whose second item is passed on and not
+            differentiated.
+
+    Returns:
+        `(value, tangent)`, and then `aux` if there is one.
+
+    Examples:
+        >>> jax.jvp(lambda x: x**2, (jnp.arange(3.0),), (jnp.ones(3),))[1]
+        Array([0., 2., 4.], dtype=float32)
+    """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError(
             at_user_line(
@@ -208,7 +227,25 @@ def _linearize(
 
 @api_boundary
 def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """The value of `fun` at `primals`, and a function from their tangents to its tangent."""
+    """The value of `fun` at `primals`, and a function from their tangents to its tangent.
+
+    It is `jvp` for many directions at one point: `fun` is evaluated once, and its intermediate
+    values are kept.
+
+    Args:
+        fun: The function.
+        *primals: Its positional arguments.
+        has_aux: Whether `fun` returns a pair, whose second item is passed on and not
+            differentiated.
+
+    Returns:
+        `(value, push_forward)`, and then `aux` if there is one.
+
+    Examples:
+        >>> value, push_forward = jax.linearize(lambda x: x**2, jnp.arange(3.0))
+        >>> push_forward(jnp.ones(3))
+        Array([0., 2., 4.], dtype=float32)
+    """
     return _linearize(fun, primals, has_aux, "push_forward")
 
 
@@ -221,8 +258,24 @@ def vjp(
 ) -> tuple[Any, ...]:
     """The value of `fun` at `primals`, and a function from its cotangent to theirs.
 
-    The cotangent of an argument that doesn't vary along one of the named `reduce_axes` is summed
-    over that axis.
+    This is reverse mode. The function holds the intermediate values, and may be called many times.
+
+    Args:
+        fun: The function.
+        *primals: Its positional arguments.
+        has_aux: Whether `fun` returns a pair, whose second item is passed on and not
+            differentiated.
+        reduce_axes: Named axes of `vmap` or `pmap`. The derivative by an argument that does not
+            vary along one is summed over it.
+
+    Returns:
+        `(value, pull_back)`, and then `aux` if there is one. `pull_back` takes a cotangent like the
+        value, and gives a tuple with one for each argument.
+
+    Examples:
+        >>> value, pull_back = jax.vjp(lambda x: x**2, jnp.arange(3.0))
+        >>> pull_back(jnp.ones(3))
+        (Array([0., 2., 4.], dtype=float32),)
     """
     value, pull_back, *aux = _linearize(fun, primals, has_aux, "pull_back")
     return value, _reducing(pull_back, primals, reduce_axes), *aux
@@ -312,14 +365,38 @@ def as_weak_as(arguments: Sequence[Any], gradients: Any) -> Any:
 
 
 def value_and_grad(
-    fun: Callable[..., Any],
+    fun: Callable[_P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
     reduce_axes: Sequence[Hashable] = (),
-) -> Callable[..., tuple[Any, Any]]:
-    """A function that gives the value of the scalar-valued `fun`, and its gradient."""
+) -> Callable[_P, tuple[Any, Any]]:
+    """A function that gives the value of the scalar-valued `fun`, and its gradient.
+
+    It evaluates `fun` only once.
+
+    Args:
+        fun: A function whose result is a floating-point scalar.
+        argnums: The positional argument to differentiate by, or a sequence of them, which gives a
+            tuple. Each may be a pytree.
+        has_aux: Whether `fun` returns a pair, whose second item is passed on and not
+            differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its inputs and outputs must then be
+            complex.
+        allow_int: Whether integer inputs are allowed. Their derivatives have the dtype `float0`.
+        reduce_axes: Named axes of `vmap` or `pmap`. The derivative by an argument that does not
+            vary along one is summed over it.
+
+    Returns:
+        A function of the same arguments that gives `(value, gradient)`, or with `has_aux`,
+        `((value, aux), gradient)`.
+
+    Examples:
+        >>> value, slope = jax.value_and_grad(lambda x: x**2)(3.0)
+        >>> float(value), float(slope)
+        (9.0, 6.0)
+    """
     check_callable(fun)
     as_indices(argnums)
 
@@ -345,16 +422,41 @@ def value_and_grad(
 
 
 def grad(
-    fun: Callable[..., Any],
+    fun: Callable[_P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
     reduce_axes: Sequence[Hashable] = (),
-) -> Callable[..., Any]:
+) -> Callable[_P, Any]:
     """A function that gives the gradient of the scalar-valued `fun` for the arguments `argnums`.
 
-    With `has_aux`, `fun` returns (value, anything), and the new function (gradient, anything).
+    It uses reverse mode, so it costs a few evaluations of `fun` however many inputs there are.
+    Outside `jit`, `fun` may use any Python control flow.
+
+    Args:
+        fun: A function whose result is a floating-point scalar.
+        argnums: The positional argument to differentiate by, or a sequence of them, which gives a
+            tuple. Each may be a pytree.
+        has_aux: Whether `fun` returns a pair, whose second item is passed on and not
+            differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its inputs and outputs must then be
+            complex.
+        allow_int: Whether integer inputs are allowed. Their derivatives have the dtype `float0`.
+        reduce_axes: Named axes of `vmap` or `pmap`. The derivative by an argument that does not
+            vary along one is summed over it.
+
+    Returns:
+        A function of the same arguments. The gradient has the structure, shapes and dtypes of the
+        argument. With `has_aux`, it gives `(gradient, aux)`.
+
+    Examples:
+        >>> def loss(line, x):
+        ...     return jnp.sum((line["slope"] * x - 1) ** 2)
+        >>> float(jax.grad(loss)({"slope": 1.0}, jnp.array([1.0, 2.0]))["slope"])
+        4.0
+        >>> float(jax.grad(jax.grad(lambda x: x**3))(2.0))
+        12.0
     """
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int, reduce_axes)
 
@@ -389,7 +491,21 @@ def fwd_and_bwd(
 def linear_transpose(
     fun: Callable[..., Any], *primals: Any, reduce_axes: Sequence[Hashable] = ()
 ) -> Callable[..., Any]:
-    """The transpose of the linear `fun`. Only the shapes and dtypes of `primals` are used."""
+    """The transpose of the linear `fun`. Only the shapes and dtypes of `primals` are used.
+
+    Args:
+        fun: A function that is linear in all its arguments together.
+        *primals: Examples of those arguments.
+        reduce_axes: Named axes of `vmap` or `pmap`. The derivative by an argument that does not
+            vary along one is summed over it.
+
+    Returns:
+        A function from a cotangent of the result to a tuple of the arguments' cotangents.
+
+    Examples:
+        >>> jax.linear_transpose(jnp.cumsum, jnp.zeros(3))(jnp.ones(3))
+        (Array([3., 2., 1.], dtype=float32),)
+    """
     leaves, in_tree = tree_flatten(primals)
     avals, flat = list(map(abstractify, leaves)), _Flat(fun, in_tree)
     rest = partial_eval_flat(flat, avals, itertools.repeat(True))

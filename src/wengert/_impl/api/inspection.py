@@ -136,8 +136,16 @@ def make_jaxpr(
 ) -> Callable[..., Any]:
     """A function that gives the jaxpr of `fun` for example arguments.
 
-    `axis_env` binds (name, size) pairs for collectives. `return_shape` adds the results' types.
-    The axes that `abstracted_axes` names have those names for sizes.
+    Args:
+        fun: The function to trace.
+        static_argnums: Positions of arguments that stay Python values.
+        axis_env: Pairs of a name and a size, for collectives.
+        return_shape: Whether to give the results' shapes and dtypes too.
+        abstracted_axes: Axes that have names for sizes, as for `jit`.
+
+    Examples:
+        >>> [eqn.primitive.name for eqn in jax.make_jaxpr(lambda x: jnp.sin(x) * x)(1.0).eqns]
+        ['sin', 'mul']
     """
     check_callable(fun)
     numbers = as_indices(static_argnums)
@@ -175,7 +183,21 @@ def make_jaxpr(
 @api_boundary
 @for_user
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """The shapes and dtypes of what `fun` would return, with no arithmetic done."""
+    """The shapes and dtypes of what `fun` would return, with no arithmetic done.
+
+    Args:
+        fun: The function to trace.
+        *args: Its arguments: arrays, or anything with a shape and a dtype.
+        **kwargs: Likewise.
+
+    Returns:
+        The results, with a `ShapeDtypeStruct` for each array.
+
+    Examples:
+        >>> huge = jax.ShapeDtypeStruct((10**6, 10**6), jnp.float32)
+        >>> jax.eval_shape(lambda x: x.sum(0), huge).shape
+        (1000000,)
+    """
     if isinstance(fun, KeepsTraces) and hasattr(fun, "eval_shape"):
         return fun.eval_shape(*args, **kwargs)  # a jitted function knows its static arguments
     check_callable(fun)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from wengert._impl.ops.convert import convert
 from wengert._impl.ops.elementwise import add, eq
 from wengert._impl.ops.slicing import slice_in_dim
 from wengert._impl.transforms.tangents import Zero, instantiate_zeros
+
+_P = ParamSpec("_P")
 
 
 def _starts(avals: Sequence[ShapedArray]) -> list[int]:
@@ -69,14 +71,33 @@ def _in_dtype_of(value: Any, columns: Any) -> Any:
 
 
 def jacfwd(
-    fun: Callable[..., Any],
+    fun: Callable[_P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
-) -> Callable[..., Any]:
+) -> Callable[_P, Any]:
     """A function that gives the Jacobian of `fun`, one column for each input element.
 
     The result has the tree structure of the output, with that of the input at each leaf.
+
+    It suits functions with no more inputs than outputs. See also `sparse_jacobian`.
+
+    Args:
+        fun: The function.
+        argnums: The positional argument to differentiate by, or a sequence of them, which gives a
+            tuple. Each may be a pytree.
+        has_aux: Whether `fun` returns a pair, whose second item is passed on and not
+            differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its inputs and outputs must then be
+            complex.
+
+    Returns:
+        A function of the same arguments. A block has the axes of its output, and then those of its
+        input.
+
+    Examples:
+        >>> jax.jacfwd(lambda x: x * x[0])(jnp.array([1.0, 2.0])).tolist()
+        [[2.0, 0.0], [2.0, 1.0]]
     """
     check_callable(fun)
     as_indices(argnums)
@@ -111,15 +132,35 @@ def jacfwd(
 
 
 def jacrev(
-    fun: Callable[..., Any],
+    fun: Callable[_P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., Any]:
+) -> Callable[_P, Any]:
     """A function that gives the Jacobian of `fun`, one row for each output element.
 
     The result has the tree structure of the output, with that of the input at each leaf.
+
+    It suits functions with fewer outputs than inputs. See also `sparse_jacobian`.
+
+    Args:
+        fun: The function.
+        argnums: The positional argument to differentiate by, or a sequence of them, which gives a
+            tuple. Each may be a pytree.
+        has_aux: Whether `fun` returns a pair, whose second item is passed on and not
+            differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its inputs and outputs must then be
+            complex.
+        allow_int: Whether integer inputs are allowed. Their derivatives have the dtype `float0`.
+
+    Returns:
+        A function of the same arguments. A block has the axes of its output, and then those of its
+        input.
+
+    Examples:
+        >>> jax.jacrev(lambda x: x * x[0])(jnp.array([1.0, 2.0])).tolist()
+        [[2.0, 0.0], [2.0, 1.0]]
     """
     check_callable(fun)
     as_indices(argnums)
@@ -152,10 +193,28 @@ def jacrev(
 
 
 def hessian(
-    fun: Callable[..., Any],
+    fun: Callable[_P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
-) -> Callable[..., Any]:
-    """A function that gives the second derivatives of `fun`, by forward mode over reverse mode."""
+) -> Callable[_P, Any]:
+    """A function that gives the second derivatives of `fun`, by forward mode over reverse mode.
+
+    Args:
+        fun: The function.
+        argnums: The positional argument to differentiate by, or a sequence of them, which gives a
+            tuple. Each may be a pytree.
+        has_aux: Whether `fun` returns a pair, whose second item is passed on and not
+            differentiated.
+        holomorphic: A promise that `fun` is holomorphic. Its inputs and outputs must then be
+            complex.
+
+    Returns:
+        A function of the same arguments. A block has the axes of its output, and then those of two
+        inputs.
+
+    Examples:
+        >>> jax.hessian(lambda x: x[0] ** 2 * x[1])(jnp.array([1.0, 2.0])).tolist()
+        [[4.0, 2.0], [2.0, 0.0]]
+    """
     return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

@@ -7,7 +7,7 @@ import inspect
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from wengert._impl.api.abstracted_axes import NamedAxes, trace_for_all_sizes
 from wengert._impl.api.arguments import StaticSplit, check_callable, resolve_selection
@@ -36,12 +36,15 @@ from wengert._impl.core.references import as_operand, operand_type
 from wengert._impl.core.trace import state
 from wengert._impl.runtime import program_cache
 
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
 _FAST_PATHS = 4  # signatures of one function that are tried before the general path
 
 living_functions: weakref.WeakSet[Jitted] = weakref.WeakSet()
 
 
-class Jitted(KeepsTraces):
+class Jitted(KeepsTraces, Generic[_P, _R]):
     """A function that `jit` has wrapped."""
 
     # In slots, so that `functools.wraps` doesn't copy them to a wrapper.
@@ -75,7 +78,7 @@ class Jitted(KeepsTraces):
         )
         living_functions.add(self)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         try:
             if state.trace is EAGER:
                 context = trace_context()
@@ -223,7 +226,30 @@ def clear_caches() -> None:
     release_idle_memory()
 
 
-def jit(
+class _Options(TypedDict, total=False):
+    in_shardings: Any
+    out_shardings: Any
+    static_argnums: int | Sequence[int] | None
+    static_argnames: str | Sequence[str] | None
+    donate_argnums: int | Sequence[int] | None
+    donate_argnames: str | Sequence[str] | None
+    keep_unused: bool
+    device: Any
+    backend: str | None
+    inline: bool
+    abstracted_axes: Any
+    compiler_options: dict[str, Any] | None
+
+
+class _Decorator(Protocol):
+    def __call__(self, fun: Callable[_P, _R], /) -> Jitted[_P, _R]: ...
+
+
+@overload
+def jit(fun: Callable[_P, _R], **options: Unpack[_Options]) -> Jitted[_P, _R]: ...
+@overload
+def jit(**options: Unpack[_Options]) -> _Decorator: ...
+def jit(  # type: ignore[misc]
     fun: Callable[..., Any] | None = None,
     *,
     in_shardings: Any = None,
@@ -241,12 +267,39 @@ def jit(
 ) -> Any:
     """Compile `fun` to native code, once for each combination of argument types and static values.
 
-    A donated argument's memory may be reused for the results, and the argument is deleted. With
-    `inline`, an enclosing trace sees the function's operations in place of a call. Unless
-    `keep_unused`, an argument that the results don't need is neither counted as memory nor donated.
-    The results are committed to `out_shardings`, to `device`, or to the first device of `backend`.
-    The axes that `abstracted_axes` names, as in `({0: "n"}, None)`, may have any size in one
-    compilation. XLA's `compiler_options` are hints that change no result.
+    The function runs in Python only while it is traced, with tracers for its arrays. So its side
+    effects happen once, and Python's `if` and `for` can depend on shapes and static arguments, but
+    not on values: use `lax.cond` and `lax.scan` for those.
+
+    Args:
+        fun: A pure function of arrays, numbers and pytrees of them. Without it, this gives a
+            decorator.
+        in_shardings: How the arguments are laid out over devices, as a prefix of their tree.
+        out_shardings: Likewise for the results, which are committed to it.
+        static_argnums: Positions of arguments that stay Python values. They must be hashable, and
+            each new value is compiled anew.
+        static_argnames: The same, by name.
+        donate_argnums: Positions of arguments whose memory may be reused for the results. They are
+            deleted.
+        donate_argnames: The same, by name.
+        keep_unused: Whether an argument that the results don't need still counts as memory, and is
+            donated.
+        device: A device to commit the results to.
+        backend: A platform, such as "cpu", to whose first device the results are committed.
+        inline: Whether an enclosing trace sees the function's operations in place of a call.
+        abstracted_axes: Axes, as in `({0: "n"}, None)`, that may have any size in one compilation.
+        compiler_options: XLA's options. They are hints that change no result.
+
+    Returns:
+        A function with the signature of `fun`. Its `lower`, `trace` and `eval_shape` methods stop
+        before running.
+
+    Examples:
+        >>> @jax.jit(static_argnames="power")
+        ... def norm(x, power):
+        ...     return jnp.sum(x**power) ** (1 / power)
+        >>> norm(jnp.array([3.0, 4.0]), power=2)
+        Array(5., dtype=float32)
     """
     options = {name: value for name, value in locals().items() if name != "fun"}
     return functools.partial(jit, **options) if fun is None else Jitted(fun, options)

@@ -213,9 +213,30 @@ def pmap(
 ) -> Pmapped:
     """Compile `fun`, and run it on one device for each entry along an axis of its arguments.
 
-    `in_axes` and `out_axes` are as for `vmap`, and collectives refer to the axis by `axis_name`.
-    With several processes, each passes and gets the entries of its own devices, and `axis_size`
-    counts those of all. `global_arg_shapes` states each argument's shape on one device.
+    `jit` already uses every core. Devices are for programs that are written with collectives;
+    `jax_num_cpu_devices` says how many there are.
+
+    Args:
+        fun: A function of one device's entry.
+        axis_name: The name by which collectives refer to the axis.
+        in_axes: The axis to map in each argument, as for `vmap`.
+        out_axes: Where the mapped axis goes in each result.
+        static_broadcasted_argnums: Positions of arguments that stay Python values, and are not
+            mapped.
+        devices: The devices to use, by default the first ones.
+        backend: Their platform, such as "cpu".
+        axis_size: The number of entries in all processes. Each passes and gets those of its own
+            devices.
+        donate_argnums: Positions of arguments whose memory may be reused. They are deleted.
+        global_arg_shapes: Each argument's shape on one device.
+
+    Returns:
+        The compiled, mapped function.
+
+    Examples:
+        >>> share = jax.pmap(lambda x: x / jax.lax.psum(x, "i"), "i")
+        >>> float(share(jnp.ones(jax.local_device_count())).sum().round(3))
+        1.0
     """
     check_callable(fun)
     check_backend(backend)

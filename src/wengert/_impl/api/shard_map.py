@@ -190,11 +190,25 @@ def shard_map(
 ) -> Callable[..., Any]:
     """Run `f` on each device of a mesh, on that device's block of each argument.
 
-    The specs are tree prefixes of `PartitionSpec`s, which say how arguments are split and results
-    are joined. Along Explicit axes, `in_specs` can be left out: the arguments' types give them. An
-    argument whose spec is None is passed as it is. `axis_names` limits the map to some of the
-    mesh's axes. With `check_vma`, a result must be provably the same along the axes that its spec
-    leaves out, and the gradient of a value that devices share is summed over them.
+    Args:
+        f: A function of one device's blocks.
+        out_specs: How the results are joined: `PartitionSpec`s, as a prefix of their tree.
+        in_specs: Likewise, how the arguments are split. One whose spec is None is passed as it is.
+            Along Explicit axes this can be left out, since the arguments' types give it.
+        mesh: The devices, by default those of `set_mesh`.
+        axis_names: The axes of the mesh to map over, by default all.
+        check_vma: Whether a result must be provably the same along the axes that its spec leaves
+            out. The gradient of a value that devices share is then summed over them.
+
+    Returns:
+        A function of whole arrays.
+
+    Examples:
+        >>> mesh = jax.sharding.Mesh(jax.devices()[:1], "i")
+        >>> total = lambda block: jax.lax.psum(block.sum(), "i")
+        >>> mapped = jax.shard_map(total, mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P())
+        >>> float(mapped(jnp.ones(8)))
+        8.0
     """
     if f is None:
         options = {name: value for name, value in locals().items() if name != "f"}

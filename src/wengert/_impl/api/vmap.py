@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from wengert._impl.api.arguments import check_callable
 from wengert._impl.api.mapped_shardings import put_on_mapped_axis, take_off_mapped_axis
@@ -31,6 +31,9 @@ from wengert._impl.core.references import Loan, Ref, operand_type
 from wengert._impl.core.trace import named_axis
 from wengert._impl.transforms.batching import BatchAxis, BatchTrace, place_batch
 from wengert._impl.transforms.mapped_references import MappedRef
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def axes_by_leaf(name: str, tree: PyTreeDef, axes: Any) -> list[Any]:
@@ -96,19 +99,34 @@ def mapped_size(
 
 @for_user
 def vmap(
-    fun: Callable[..., Any],
+    fun: Callable[_P, _R],
     in_axes: Any = 0,
     out_axes: Any = 0,
     axis_name: Hashable = None,
     axis_size: int | None = None,
     spmd_axis_name: Any = None,
     sum_match: bool = False,
-) -> Callable[..., Any]:
+) -> Callable[_P, _R]:
     """A function that maps `fun` over an axis of its arguments, with no Python loop.
 
-    `in_axes` and `out_axes` are tree prefixes of ints, or None for what is not mapped. Keyword
-    arguments are mapped over axis 0. Collectives refer to the axis by `axis_name`. With
-    `sum_match`, a mapped output whose `out_axes` entry is None is summed over the axis.
+    Args:
+        fun: A function of one example.
+        in_axes: The axis to map in each positional argument: an int, None for what is not mapped,
+            or a prefix of the arguments' tree with those as leaves. Keyword arguments are mapped
+            over axis 0.
+        out_axes: Likewise, where the mapped axis goes in the results.
+        axis_name: The name by which collectives, such as `lax.psum`, refer to the axis.
+        axis_size: The axis's size, which is needed only if no argument is mapped.
+        spmd_axis_name: The axis or axes of a mesh over which the mapped axis is sharded.
+        sum_match: Whether a mapped result whose `out_axes` entry is None is summed over the axis.
+
+    Returns:
+        A function of a batch of examples.
+
+    Examples:
+        >>> rows, vector = jnp.arange(6.0).reshape(3, 2), jnp.ones(2)
+        >>> jax.vmap(jnp.dot, in_axes=(0, None))(rows, vector)
+        Array([1., 5., 9.], dtype=float32)
     """
     check_callable(fun)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes

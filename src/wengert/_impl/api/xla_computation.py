@@ -67,7 +67,7 @@ def xla_computation(
     The text is meant for `backend`, and `instantiate_const_outputs` has no effect.
     """
     numbers = {"static_argnums": static_argnums, "donate_argnums": donate_argnums}
-    jitted = jit(fun, **{name: as_indices(x) for name, x in numbers.items()})  # type: ignore[arg-type]
+    jitted = jit(fun, **{name: as_indices(x) for name, x in numbers.items()})  # type: ignore[call-overload]
     axes = list(axis_env or ())
     if backend is not None:
         check_backend(backend)

@@ -6,10 +6,13 @@ import importlib.util
 import sys
 from typing import Any
 
-from wengert._impl.base.flags import FLAGS, Flag
-from wengert._impl.base.flags import TraceContext as TraceContext
-from wengert._impl.base.flags import thread_overrides as thread_overrides
-from wengert._impl.base.flags import trace_context as trace_context
+from wengert._impl.base.flags import (
+    FLAGS,
+    Flag,
+    TraceContext as TraceContext,
+    thread_overrides as thread_overrides,
+    trace_context as trace_context,
+)
 
 _GUARD_LEVELS = ("allow", "log", "disallow", "log_explicit", "disallow_explicit")
 _PRECISIONS = tuple(
@@ -76,14 +79,37 @@ checked = Flag(
     "wengert_checked",
     False,
     bool,
-    "Raise an error for an index out of bounds, or an integer division by zero.",
+    """Raise an error for an index out of bounds, or an integer division by zero.
+
+    It holds under every transformation, and the error names the line and the index.
+
+    Examples:
+        >>> with jax.checked():
+        ...     jax.jit(lambda x, i: x[i])(jnp.ones(3), 5)
+        Traceback (most recent call last):
+        IndexError: ...
+    """,
     traced=True,
 )
 memory_budget = Flag(
     "wengert_memory_budget",
     None,
     int,
-    "The most bytes that reverse mode keeps for loops. It runs steps again to stay within them.",
+    """The most bytes that reverse mode keeps for loops. It runs steps again to stay within them.
+
+    Put it around the call of `grad`, or of a compiled function that holds one. A budget that can't
+    be met is refused with one that would do. Under an outer `vmap` it is each element's.
+
+    Args:
+        new_val: The number of bytes, or None for no limit.
+
+    Examples:
+        >>> decay = lambda x: jax.lax.fori_loop(0, 10_000, lambda _, x: jnp.sin(x), x).sum()
+        >>> with jax.memory_budget(200_000):  # in place of 40 MB
+        ...     slopes = jax.grad(decay)(jnp.zeros(1000))
+        >>> float(slopes[0])
+        1.0
+    """,
     traced=True,
     check=_check_budget,
 )

@@ -16,14 +16,13 @@ from wengert._impl.base.tree_nodes import (
     NAMEDTUPLE,
     NONE,
     TUPLE,
+    Partial as Partial,
     node_type_of,
     register_dataclass,
+    register_pytree_node as register_pytree_node,
     sorted_keys,
 )
-from wengert._impl.base.tree_nodes import Partial as Partial
-from wengert._impl.base.tree_nodes import register_pytree_node as register_pytree_node
-from wengert._impl.base.treedef import LEAF, Node, join, same_aux
-from wengert._impl.base.treedef import PyTreeDef as PyTreeDef
+from wengert._impl.base.treedef import LEAF, Node, PyTreeDef as PyTreeDef, join, same_aux
 
 IsLeaf = Callable[..., bool] | None
 Path = tuple[Any, ...]

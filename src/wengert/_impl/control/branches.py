@@ -103,7 +103,18 @@ def _passed_on(jaxpr: Jaxpr) -> list[int | None]:
 def switch(
     index: Any, branches: Sequence[Callable[..., Any]], *operands: Any, operand: Any = _ABSENT
 ) -> Any:
-    """Apply `branches[index]` to the operands. The index may be traced, and is clamped."""
+    """Apply `branches[index]` to the operands. The index may be traced, and is clamped.
+
+    Args:
+        index: An integer scalar.
+        branches: Functions whose results all have one structure, and the same shapes and dtypes.
+        *operands: Their arguments.
+        operand: The only one, by its older name.
+
+    Examples:
+        >>> float(jax.lax.switch(1, [jnp.sin, jnp.cos], 0.0))
+        1.0
+    """
     operands, branches, index = _operands(operands, operand), tuple(branches), as_array(index)
     if index.ndim:
         raise TypeError(at_user_line(f"Branch index must be scalar, got shape {index.shape}."))
@@ -125,7 +136,19 @@ def switch(
 def cond(pred: Any, true_fun: Any, false_fun: Any, *operands: Any, operand: Any = _ABSENT) -> Any:
     """Apply `true_fun` or `false_fun` to the operands, by a scalar that may be traced.
 
-    The old form `cond(pred, true_operand, true_fun, false_operand, false_fun)` works too.
+    Both are traced, and only one runs. The old form `cond(pred, true_operand, true_fun,
+    false_operand, false_fun)` works too.
+
+    Args:
+        pred: A boolean scalar, or a number that is compared with zero.
+        true_fun: A function of the operands.
+        false_fun: Another, whose results have the same structure, shapes and dtypes.
+        *operands: Their arguments.
+        operand: The only one, by its older name.
+
+    Examples:
+        >>> float(jax.jit(lambda x: jax.lax.cond(x > 0, jnp.sqrt, jnp.negative, x))(9.0))
+        3.0
     """
     if (
         len(operands) == 2

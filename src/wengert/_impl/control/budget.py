@@ -83,7 +83,8 @@ class _Loop:
     """A differentiated scan or while loop, split into its values and its tangents."""
 
     def __init__(self, primitive: Primitive, params: dict[str, Any], unknown: list[bool]) -> None:
-        self.primitive, self.params, self.length = primitive, params, params.get("length")
+        self.primitive, self.params = primitive, params
+        self.length: Any = params.get("length")  # None for a while loop
         self._key = "body_jaxpr" if self.length is None else "jaxpr"
         self.body: Jaxpr = params[self._key]
         self._sizes = [params["num_consts"], params.get("num_carry", len(self.body.outvars))]
@@ -105,7 +106,7 @@ class _Loop:
         computed = split_jaxpr(known, varies, interpreter=HoistingTrace).unknown_out
         results = self.split.unknown_out.count(False)
         carried = [
-            known.in_avals[i] for i in self.split.forwarded if i in range(first, first + count)
+            known.in_avals[i] for i in range(first, first + count) if i in self.split.forwarded
         ]
         return _nbytes(where(known.out_avals[results:], computed[results:]) + carried)
 
@@ -219,13 +220,17 @@ def _with_snapshots(
     results, kept = loop.forward(known, slots)
     operands, sizes = [*known, *kept, *linear], [len(known), len(kept)]
     tangents = lambda *given: loop.tangents(*split_list(given, sizes)[::2])
-    transpose = lambda fixed, given: loop.transpose(*split_list(fixed, sizes[:1]), given, depth)
+    transpose = lambda xs, given: loop.transpose(xs[: sizes[0]], xs[sizes[0] :], given, depth)
     params = {
         "call_jaxpr": stage_closed(tangents, [x.aval for x in operands]),
         "backward": Rule("a loop within a memory budget", transpose),
         "num_residuals": sum(sizes),
     }
     return merge(loop.split.unknown_out, trace.stage(linear_call_p, operands, params), results)
+
+
+def _as_usual(trace: PartialEvalTrace, primitive: Any, args: Any, params: dict[str, Any]) -> Any:
+    return primitive.partial_eval(trace, args, **params)
 
 
 def _split_loop(
@@ -240,12 +245,12 @@ def _split_loop(
     share, step, carry = available // (account.loops + 2), loop.step_bytes(), loop.carry_bytes
     if loop.length is not None and (loop.length * step <= share or loop.length <= 1):
         account.kept += loop.length * step
-        return primitive.partial_eval(trace, args, **params)
+        return _as_usual(trace, primitive, args, params)
     # A step needs its residuals, its carry, two to advance with, and a snapshot of each kind.
     if available < step + 5 * carry:
         if loop.length is not None and loop.length * step <= available:
             account.kept += loop.length * step
-            return primitive.partial_eval(trace, args, **params)
+            return _as_usual(trace, primitive, args, params)
         whole = math.inf if loop.length is None else loop.length * step
         raise BudgetError(available, int(min(step + 5 * carry, whole)))
     if loop.length is not None and loop.length > np.iinfo(INDEX).max // 4:
@@ -265,7 +270,7 @@ def within_budget(
     budget, is_loop = account.limit(), primitive.control in _LOOPS
     inner = [x for jaxpr in jaxprs_in(params) for x in jaxpr.primitives if x.control in _LOOPS]
     if primitive.name == "while_backward" or not (is_loop or inner):
-        return primitive.partial_eval(trace, args, **params)
+        return _as_usual(trace, primitive, args, params)
     # The budget is divided among a loop and those inside it, among branches, or among elements.
     parts = params.get("size") or len(params.get("branches", [0]))
     parts = 2 if is_loop and inner else parts
@@ -275,7 +280,7 @@ def within_budget(
             results = _split_loop(trace, account, primitive, args, params, account.offer)
             account.loops += 1
             return results
-        results = primitive.partial_eval(trace, args, **params)
+        results = _as_usual(trace, primitive, args, params)
         account.kept += params.get("size", 1) * sum(x.kept for x in account.inner.values())
         account.loops += sum(x.loops for x in account.inner.values())
         return results

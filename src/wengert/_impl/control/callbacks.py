@@ -259,8 +259,22 @@ def pure_callback(
 ) -> Any:
     """Call a Python function that has no side effects, also under `jit`.
 
-    The call is dropped if nothing uses its results. `vmap_method` says what it is given under
-    `vmap`; `vectorized` is its older form. `sharding` is a hint: the callback runs on the host.
+    The call is dropped if nothing uses its results. It has no derivative, unless `custom_jvp` or
+    `custom_vjp` gives it one.
+
+    Args:
+        callback: The function.
+        result_shape_dtypes: Its results, with anything that has a shape and a dtype for each array.
+        *args: Its arguments.
+        sharding: A hint: the callback runs on the host.
+        vmap_method: What it is given under `vmap`: "sequential", "sequential_unrolled",
+            "expand_dims" or "broadcast_all".
+        vectorized: The older form of `vmap_method`.
+        **kwargs: More arguments.
+
+    Examples:
+        >>> jax.jit(lambda x: jax.pure_callback(np.sort, x, x))(jnp.array([2.0, 1.0]))
+        Array([1., 2.], dtype=float32)
     """
     if vmap_method is None and vectorized is not None:
         vmap_method = "legacy_vectorized" if vectorized else "sequential"

@@ -67,6 +67,14 @@ def custom_gradient(fun: Callable[..., Any]) -> custom_vjp[Any]:
     """A `custom_vjp` from one function that returns (result, function from its cotangent).
 
     That second function returns one cotangent for each argument, and may close over anything.
+
+    Args:
+        fun: The function of both.
+
+    Examples:
+        >>> straight_through = jax.custom_gradient(lambda x: (jnp.round(x), lambda t: t))
+        >>> float(jax.grad(straight_through)(0.3))
+        1.0
     """
 
     @functools.wraps(fun)

@@ -109,7 +109,26 @@ class _Call(CustomCall):
 
 
 class custom_jvp(CustomFunction, Generic[_Result]):
-    """Wrap a function so that `defjvp` or `defjvps` can replace its derivative."""
+    """Wrap a function so that `defjvp` or `defjvps` can replace its derivative.
+
+    The rule serves both modes, so its tangent must be linear in the tangents that it is given.
+
+    Args:
+        fun: The function.
+        nondiff_argnums: Positions of arguments that are not differentiated, such as functions. The
+            rule gets them first.
+        nondiff_argnames: The same, by name.
+
+    Examples:
+        >>> @jax.custom_jvp
+        ... def softplus(x):
+        ...     return jnp.logaddexp(x, 0)
+        >>> @softplus.defjvp
+        ... def _(primals, tangents):
+        ...     return softplus(*primals), jax.nn.sigmoid(*primals) * tangents[0]
+        >>> float(jax.grad(softplus)(0.0))
+        0.5
+    """
 
     jvp: Callable[..., Any] | None = None
     symbolic_zeros = False

@@ -161,7 +161,25 @@ class _Call(CustomCall):
 
 
 class custom_vjp(CustomFunction, Generic[_Result]):
-    """Wrap a function so that `defvjp` can replace its reverse derivative."""
+    """Wrap a function so that `defvjp` can replace its reverse derivative.
+
+    The forward rule gives the result and what the backward rule needs. That gives a tuple with a
+    cotangent, or None, for each argument. Forward mode is then refused.
+
+    Args:
+        fun: The function.
+        nondiff_argnums: Positions of arguments that are not differentiated, such as functions. The
+            backward rule gets them first.
+        nondiff_argnames: The same, by name.
+
+    Examples:
+        >>> @jax.custom_vjp
+        ... def clip_gradient(x):
+        ...     return x
+        >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, t: (jnp.clip(t, -1, 1),))
+        >>> float(jax.grad(lambda x: 5 * clip_gradient(x))(2.0))
+        1.0
+    """
 
     fwd: Callable[..., Any] | None = None
     bwd: Callable[..., Any] | None = None

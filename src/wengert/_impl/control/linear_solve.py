@@ -69,8 +69,21 @@ def custom_linear_solve(
 ) -> Any:
     """`solve(matvec, b)`, with the derivative that the equation `matvec(x) == b` implies.
 
-    Reverse mode needs `transpose_solve(vecmat, b)`, unless the map is `symmetric`. With `has_aux`,
-    both solvers return a pair of the solution and data that is not differentiated.
+    Args:
+        matvec: A linear function, which may close over what is differentiated.
+        b: The right-hand side.
+        solve: The solver, which is never differentiated.
+        transpose_solve: A solver for the transposed function, which reverse mode needs.
+        symmetric: Whether `matvec` is its own transpose, so that `solve` serves for both.
+        has_aux: Whether both solvers return a pair of the solution and data that is not
+            differentiated.
+
+    Examples:
+        >>> def inverse(a):
+        ...     solve = lambda matvec, b: b / matvec(1.0)
+        ...     return jax.lax.custom_linear_solve(lambda x: a * x, 1.0, solve, symmetric=True)
+        >>> float(jax.grad(inverse)(2.0))
+        -0.25
     """
     leaves, tree = tree_flatten(b)
     leaves = list(map(as_array, leaves))

@@ -235,7 +235,24 @@ def scan(
 ) -> tuple[Any, Any]:
     """Loop `carry, y = f(carry, x)` over the leading axis of `xs`, and stack the `y`s.
 
-    `unroll` and `_split_transpose` are hints that change no result: the loop is native as it is.
+    `f` is traced once, however long the loop is.
+
+    Args:
+        f: The step. The carry that it returns must have the structure, shapes and dtypes of the one
+            that it takes.
+        init: The first carry, which may be a pytree.
+        xs: A pytree of arrays with one leading size, or None.
+        length: The number of steps, which is needed only without `xs`.
+        reverse: Whether to go from the last slice to the first. The `y`s keep the order of `xs`.
+        unroll: A hint that changes no result: the loop is native as it is.
+        _split_transpose: Likewise a hint.
+
+    Returns:
+        The last carry, and the stacked `y`s.
+
+    Examples:
+        >>> jax.lax.scan(lambda total, x: (total + x, total), jnp.int32(0), jnp.arange(4))
+        (Array(6, dtype=int32), Array([0, 0, 1, 3], dtype=int32))
     """
     _check_unroll(unroll)
     return _scan(f, init, xs, length, reverse)
@@ -287,7 +304,23 @@ def _while(cond_fun: Any, body_fun: Any, init: Any, owner: Any = None, variant: 
 def while_loop(
     cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
 ) -> Any:
-    """Apply `body_fun` to the value for as long as `cond_fun` of it holds."""
+    """Apply `body_fun` to the value for as long as `cond_fun` of it holds.
+
+    Unlike JAX's, it has reverse-mode derivatives, of any order.
+
+    Args:
+        cond_fun: A function from the value to a boolean scalar.
+        body_fun: A function from the value to the next, of the same structure, shapes and dtypes.
+        init_val: The first value, which may be a pytree.
+
+    Returns:
+        The first value for which `cond_fun` is false.
+
+    Examples:
+        >>> doubled = lambda x: jax.lax.while_loop(lambda y: y < 10, lambda y: 2 * y, x)
+        >>> float(doubled(3.0)), float(jax.grad(doubled)(3.0))
+        (12.0, 4.0)
+    """
     if not (callable(cond_fun) and callable(body_fun)):
         raise TypeError(at_user_line("lax.while_loop: body_fun and cond_fun must be callable."))
     return _while(cond_fun, body_fun, init_val)
@@ -313,7 +346,21 @@ def fori_loop(
 ) -> Any:
     """Loop `value = body_fun(i, value)` for `i` in `range(lower, upper)`.
 
-    With bounds that are known while tracing, it is a `scan`. `unroll` is a hint, as it is there.
+    With bounds that are known while tracing it is a `scan`, and otherwise a `while_loop`.
+
+    Args:
+        lower: The first `i`.
+        upper: The end, which is left out.
+        body_fun: The step, which keeps the value's structure, shapes and dtypes.
+        init_val: The first value, which may be a pytree.
+        unroll: A hint that changes no result.
+
+    Returns:
+        The last value.
+
+    Examples:
+        >>> int(jax.lax.fori_loop(1, 6, lambda i, product: i * product, 1))
+        120
     """
     if not callable(body_fun):
         raise TypeError(at_user_line("lax.fori_loop: body_fun must be callable."))
@@ -388,7 +435,19 @@ def _map(f: Callable[[Any], Any], xs: Any) -> Any:
 
 @api_boundary
 def map_(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
-    """Apply `f` to each slice of `xs` in turn, or to `batch_size` of them at a time, and stack."""
+    """Apply `f` to each slice of `xs` in turn, or to `batch_size` of them at a time, and stack.
+
+    It needs less memory than `vmap`.
+
+    Args:
+        f: A function of one slice.
+        xs: A pytree of arrays with one leading size.
+        batch_size: How many slices to `vmap` over in each step.
+
+    Examples:
+        >>> jax.lax.map(jnp.sum, jnp.ones((3, 2)))
+        Array([2., 2., 2.], dtype=float32)
+    """
     if batch_size is None:
         return _map(f, xs)
     if batch_size < 0:

@@ -26,8 +26,22 @@ def custom_root(
 ) -> Any:
     """`solve(f, initial_guess)`, with the derivative that the equation `f(x) == 0` implies.
 
-    `tangent_solve(g, y)` must solve `g(x) == y` for `g`, the linearisation of `f` at the root.
-    With `has_aux`, `solve` returns a pair of the root and data that is not differentiated.
+    Args:
+        f: A function of `x`, which may close over what is differentiated.
+        initial_guess: Where to start.
+        solve: The solver, which is never differentiated.
+        tangent_solve: `tangent_solve(g, y)` solves `g(x) == y` for `g`, the linearisation of `f` at
+            the root.
+        has_aux: Whether `solve` returns a pair of the root and data that is not differentiated.
+
+    Examples:
+        >>> def newton(f, x):
+        ...     return jax.lax.fori_loop(0, 20, lambda _, x: x - f(x) / jax.grad(f)(x), x)
+        >>> def root(a):
+        ...     divide = lambda g, y: y / g(1.0)
+        ...     return jax.lax.custom_root(lambda x: x * x - a, 1.0, newton, divide)
+        >>> float(jax.grad(root)(4.0))
+        0.25
     """
     leaves, tree = tree_flatten(initial_guess)
     leaves = list(map(as_array, leaves))

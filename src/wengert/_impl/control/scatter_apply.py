@@ -9,8 +9,7 @@ from wengert._impl.base.callers import for_caller
 from wengert._impl.control.loops import fori_loop
 from wengert._impl.core import hooks
 from wengert._impl.core.array import Array, as_array, from_numpy
-from wengert._impl.ops import compare
-from wengert._impl.ops import shape as shapes
+from wengert._impl.ops import compare, shape as shapes
 from wengert._impl.ops.convert import convert_like
 from wengert._impl.ops.gather_scatter import Mode, ScatterDimensionNumbers, locate_updates
 from wengert._impl.ops.index import INT32, filled, where

@@ -28,7 +28,24 @@ class _OfConcreteArrays:
 
 
 class Array(NumpyInterface):
-    """An immutable array, or a tracer that stands for one."""
+    """An immutable array, or a tracer that stands for one.
+
+    Make one with `jnp.array`, `jnp.zeros` and the like. It has NumPy's operators and methods, and
+    `np.asarray` gives a read-only view of it.
+
+    In place of assignment, `x.at[index]` gives a changed copy, by one of its methods `set`, `add`,
+    `subtract`, `multiply`, `divide`, `power`, `min`, `max` and `apply`. Under `jit` the update is
+    made in place where it can be. Repeated indices all count. An index out of bounds is clamped
+    when it reads, and dropped when it writes; `mode=` chooses otherwise, also for
+    `x.at[index].get()`, and `checked` makes it an error.
+
+    Examples:
+        >>> x = jnp.zeros(4)
+        >>> x.at[1:3].set(5).at[jnp.array([0, 0])].add(1)
+        Array([2., 5., 5., 0.], dtype=float32)
+        >>> x.at[7].get(mode="fill", fill_value=-1)
+        Array(-1., dtype=float32)
+    """
 
     __slots__ = ()
     __array_priority__ = 100

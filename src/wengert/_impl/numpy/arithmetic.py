@@ -24,8 +24,7 @@ from wengert._impl.numpy.promotion import (
     promote_shapes,
 )
 from wengert._impl.numpy.selection import pick
-from wengert._impl.ops import elementwise as ops
-from wengert._impl.ops import transcendental
+from wengert._impl.ops import elementwise as ops, transcendental
 from wengert._impl.ops.checks import check_divisor, wants_checks
 from wengert._impl.ops.compare import select_n_p
 from wengert._impl.ops.scalars import scalar_like

@@ -26,8 +26,7 @@ from wengert._impl.core.staging import as_staged
 from wengert._impl.core.trace import Tracer, state
 from wengert._impl.numpy.placement import place
 from wengert._impl.numpy.promotion import NDArray, convert, ensure_array
-from wengert._impl.ops import elementwise
-from wengert._impl.ops import shape as shape_ops
+from wengert._impl.ops import elementwise, shape as shape_ops
 from wengert._impl.ops.markers import copy_p
 
 _SHARED_BYTES, _ALIGNMENT = 1 << 16, 64

@@ -24,8 +24,7 @@ from wengert._impl.ops.barrier import stop_gradient
 from wengert._impl.ops.broadcasting import full
 from wengert._impl.ops.elementwise import sign
 from wengert._impl.ops.index import take_along
-from wengert._impl.ops.linalg import eigen, householder, lu, triangular
-from wengert._impl.ops.linalg import svd as singular
+from wengert._impl.ops.linalg import eigen, householder, lu, svd as singular, triangular
 from wengert._impl.ops.linalg.lapack import INT
 from wengert._impl.ops.linalg.matrices import (
     adjoint,
@@ -46,8 +45,7 @@ from wengert._impl.ops.linalg.matrices import (
     where,
     with_batch,
 )
-from wengert._impl.ops.linalg.scaling import normalised
-from wengert._impl.ops.linalg.scaling import scaled as scale_by
+from wengert._impl.ops.linalg.scaling import normalised, scaled as scale_by
 from wengert._impl.ops.sort import sort
 from wengert._impl.ops.transcendental import log
 

@@ -27,8 +27,7 @@ from wengert._impl.numpy.promotion import (
     refuse_out,
 )
 from wengert._impl.numpy.selection import pick, where_selected
-from wengert._impl.ops import elementwise as ops
-from wengert._impl.ops import transcendental
+from wengert._impl.ops import elementwise as ops, transcendental
 from wengert._impl.ops.broadcasting import full_like
 
 _BOOL, _INT32 = np.dtype(bool), np.dtype(np.int32)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, overload
 
 from wengert._impl.base import config, dtypes
 from wengert._impl.core.array import ArrayLike
@@ -70,6 +70,19 @@ def _from_nearer_end(start: Any, stop: Any, steps: Any, intervals: int) -> NDArr
     return pick(is_plain, samples, start / 2 + stop / 2)
 
 
+@overload
+def linspace(
+    start: ArrayLike,
+    stop: ArrayLike,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: Any = None,
+    axis: int = 0,
+    device: Any = None,
+) -> NDArray: ...
+@overload
+def linspace(*args: Any, **kwargs: Any) -> Any: ...  # with `retstep`
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,

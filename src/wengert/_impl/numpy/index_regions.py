@@ -12,9 +12,7 @@ from wengert._impl.core.avals import Shape
 from wengert._impl.core.sizes import Size, same_shape
 from wengert._impl.core.trace import compose
 from wengert._impl.numpy.index_parsing import Selection, Span
-from wengert._impl.ops import elementwise as ew
-from wengert._impl.ops import shape as shapes
-from wengert._impl.ops import slicing
+from wengert._impl.ops import elementwise as ew, shape as shapes, slicing
 from wengert._impl.ops.bitwise import bitwise_and, bitwise_or
 from wengert._impl.ops.dynamic_slice import dynamic_slice_p, dynamic_update_slice_p
 from wengert._impl.ops.index import (

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from wengert._impl.core.array import ArrayLike
-from wengert._impl.numpy import matrices as _matrices
-from wengert._impl.numpy import products as _products
+from wengert._impl.numpy import matrices as _matrices, products as _products
 from wengert._impl.numpy.axes import static_int
 from wengert._impl.numpy.factorisations import inv
 from wengert._impl.numpy.promotion import NDArray, ensure_array, ensure_arrays

@@ -77,7 +77,8 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
     factors = atleast_1d(*_inexact("polymul", a1, a2))
     if trim_leading_zeros:
         factors = [trim_zeros(p, "f") for p in factors]
-    return convolve(*(p if p.size else zeros(1, p.dtype) for p in factors))
+    first, second = (p if p.size else zeros(1, p.dtype) for p in factors)
+    return convolve(first, second)
 
 
 def polydiv(

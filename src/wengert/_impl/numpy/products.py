@@ -285,7 +285,8 @@ def cross(
         raise ValueError(f"Dimension must be either 2 or 3 for cross product, got {lengths}.")
     if dtypes.kind(a.dtype) == "b":
         raise TypeError("cross does not accept dtype bool.")
-    u, v = unstack(a, axis=axisa), unstack(b, axis=axisb)
+    u: tuple[Any, ...] = unstack(a, axis=axisa)
+    v: tuple[Any, ...] = unstack(b, axis=axisb)
     third = u[0] * v[1] - u[1] * v[0]
     if lengths == (2, 2):
         return third

@@ -18,12 +18,10 @@ from wengert._impl.numpy.promotion import (
 )
 from wengert._impl.numpy.selection import pick
 from wengert._impl.numpy.shapes import along_axis, sliced
-from wengert._impl.ops import shape as shapes
-from wengert._impl.ops import slicing
+from wengert._impl.ops import shape as shapes, slicing
 from wengert._impl.ops.index import INT32, position_dtype, where
 from wengert._impl.ops.search import search_sorted_p
-from wengert._impl.ops.sort import extreme_k
-from wengert._impl.ops.sort import sort as sort_together
+from wengert._impl.ops.sort import extreme_k, sort as sort_together
 
 _SEARCH_METHODS = ("scan", "scan_unrolled", "sort", "compare_all")
 

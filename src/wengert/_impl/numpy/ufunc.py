@@ -71,7 +71,7 @@ class ufunc:
         is_builtin = globals().get(self.__name__) is self
         return self.__name__ if is_builtin else super().__reduce_ex__(protocol)
 
-    def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> Any:
+    def __call__(self, *args: ArrayLike, out: None = None, where: None = None) -> NDArray:
         if out is not None or where is not None:
             raise NotImplementedError(f"{self} supports neither `out` nor `where`.")
         return self._call(*args)

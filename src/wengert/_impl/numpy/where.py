@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
-from wengert._impl.core.array import ArrayLike
+from wengert._impl.core.array import Array, ArrayLike
 from wengert._impl.numpy.index_arrays import nonzero
 from wengert._impl.numpy.selection import where_selected
 
 
+@overload
+def where(condition: ArrayLike, x: ArrayLike, y: ArrayLike, /) -> Array: ...
+@overload
+def where(
+    condition: ArrayLike, /, *, size: int | None = None, fill_value: Any = None
+) -> tuple[Array, ...]: ...
 def where(
     condition: ArrayLike,
     x: ArrayLike | None = None,

@@ -29,7 +29,12 @@ def _stop(x: Any) -> Any:
 
 
 def stop_gradient(x: Any) -> Any:
-    """The pytree `x`, treated as a constant by every enclosing differentiation."""
+    """The pytree `x`, treated as a constant by every enclosing differentiation.
+
+    Examples:
+        >>> float(jax.grad(lambda x: x * jax.lax.stop_gradient(x))(3.0))
+        3.0
+    """
     return _stop(x) if isinstance(x, Array) else tree_map(_stop, x)
 
 

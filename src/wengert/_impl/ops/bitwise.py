@@ -108,8 +108,8 @@ def bitcast_convert_type(operand: Any, new_dtype: Any) -> Array:
         shifted = [shift_right_logical(bits, scalar(n, source)) for n in range(0, old, new)]
         pieces = bitwise_and(concatenate(shifted, x.ndim), scalar(2**new - 1, source))
         return _reinterpret(convert(pieces, target), dtype)
-    pieces = unstack(convert(bitwise_and(bits, scalar(2**old - 1, source)), target), -1)
-    joined = pieces[0]
-    for i, piece in enumerate(pieces[1:], 1):
+    parts = unstack(convert(bitwise_and(bits, scalar(2**old - 1, source)), target), -1)
+    joined = parts[0]
+    for i, piece in enumerate(parts[1:], 1):
         joined = bitwise_or(joined, shift_left(piece, scalar(i * old, target)))
     return _reinterpret(joined, dtype)

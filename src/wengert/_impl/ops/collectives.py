@@ -21,8 +21,7 @@ from wengert._impl.core import trace
 from wengert._impl.core.array import Array, as_array, from_numpy
 from wengert._impl.core.partition import WHOLE
 from wengert._impl.core.primitive import Primitive
-from wengert._impl.ops import axis_primitives as primitives
-from wengert._impl.ops import compare, elementwise, reduce
+from wengert._impl.ops import axis_primitives as primitives, compare, elementwise, reduce
 from wengert._impl.ops.broadcasting import broadcast_in_dim, full_like
 from wengert._impl.ops.convert import convert, convert_like
 from wengert._impl.ops.families import canonicalize_axis

@@ -15,8 +15,7 @@ import numpy as np
 from wengert._impl.base import dtypes
 from wengert._impl.core.avals import Shape
 from wengert._impl.core.sizes import is_static, typical
-from wengert._impl.ops import elementwise as ew
-from wengert._impl.ops import shape as shapes
+from wengert._impl.ops import elementwise as ew, shape as shapes
 from wengert._impl.ops.convert import convert_element_type
 from wengert._impl.ops.dot import dot_general
 from wengert._impl.ops.index import filled, permute, zero_of

@@ -16,8 +16,7 @@ from wengert._impl.core.array import Array, as_array, from_numpy
 from wengert._impl.core.avals import Shape, canonicalize_shape
 from wengert._impl.core.sizes import is_empty
 from wengert._impl.core.trace import Tracer, compose
-from wengert._impl.ops import elementwise as ew
-from wengert._impl.ops import shape as shapes
+from wengert._impl.ops import elementwise as ew, shape as shapes
 from wengert._impl.ops.checks import check_index, wants_checks
 from wengert._impl.ops.convert import convert_like
 from wengert._impl.ops.index import (

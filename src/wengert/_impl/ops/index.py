@@ -18,9 +18,7 @@ from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.avals import Shape, ShapedArray
 from wengert._impl.core.primitive import Movement, builtin
 from wengert._impl.core.sizes import divides, is_static, same, typical
-from wengert._impl.ops import compare
-from wengert._impl.ops import elementwise as ew
-from wengert._impl.ops import shape as shapes
+from wengert._impl.ops import compare, elementwise as ew, shape as shapes
 from wengert._impl.ops.bitwise import bitwise_and
 from wengert._impl.ops.broadcasting import (
     broadcast_in_dim,

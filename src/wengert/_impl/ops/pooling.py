@@ -14,9 +14,7 @@ from wengert._impl.core.array import ConcreteArray, as_array
 from wengert._impl.core.avals import Shape, ShapedArray
 from wengert._impl.core.primitive import Family, Primitive, builtin
 from wengert._impl.core.trace import compose
-from wengert._impl.ops import compare
-from wengert._impl.ops import elementwise as ew
-from wengert._impl.ops import reduce as reductions
+from wengert._impl.ops import compare, elementwise as ew, reduce as reductions
 from wengert._impl.ops.bitwise import bitwise_or
 from wengert._impl.ops.broadcasting import broadcast_in_dim
 from wengert._impl.ops.convert import convert_like

@@ -66,7 +66,16 @@ def associative_scan(
 ) -> Any:
     """The running reduction of a pytree along an axis, by an associative function of two of them.
 
-    `fn` is applied to many slices at once, so it must work elementwise along `axis`.
+    Args:
+        fn: The function. It is applied to many slices at once, so it must work elementwise along
+            `axis`.
+        elems: A pytree of arrays.
+        reverse: Whether to run from the end.
+        axis: The axis.
+
+    Examples:
+        >>> jax.lax.associative_scan(jnp.maximum, jnp.array([1, 3, 2, 5]))
+        Array([1, 3, 3, 5], dtype=int32)
     """
     if not callable(fn):
         raise TypeError(at_user_line("associative_scan: the fn argument should be callable."))

@@ -9,8 +9,7 @@ import numpy as np
 
 from wengert._impl.core.avals import shaped
 from wengert._impl.core.primitive import builtin
-from wengert._impl.ops import compare
-from wengert._impl.ops import elementwise as ew
+from wengert._impl.ops import compare, elementwise as ew
 from wengert._impl.ops.bitwise import bitwise_and, bitwise_not, bitwise_or
 from wengert._impl.ops.index import filled, position_dtype, take_at, where
 from wengert._impl.ops.scalars import scalar_like

@@ -173,7 +173,7 @@ def _from_operand(shape: Shape, config: Sequence[tuple[int, int, int]]) -> Any:
 
 def _pad_transpose(cotangent: Any, x: Any, value: Any, *, padding_config: Padding) -> list[Any]:
     zero, shape = scalar_like(cotangent, 0), x.aval.shape
-    pulled = [None, None]
+    pulled: list[Any] = [None, None]
     if is_undefined_primal(x):
         # Put back as zeros what negative padding cut off; the operand is then a strided slice.
         cut = [(max(-low, 0), max(-high, 0), 0) for low, high, _ in padding_config]

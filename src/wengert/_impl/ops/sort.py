@@ -13,9 +13,7 @@ from wengert._impl.core.array import as_array
 from wengert._impl.core.avals import ShapedArray, shaped
 from wengert._impl.core.primitive import builtin
 from wengert._impl.core.trace import compose
-from wengert._impl.ops import compare, slicing
-from wengert._impl.ops import elementwise as ew
-from wengert._impl.ops import shape as shapes
+from wengert._impl.ops import compare, elementwise as ew, shape as shapes, slicing
 from wengert._impl.ops.bitwise import (
     bitcast_convert_type,
     bitwise_and,

@@ -16,8 +16,8 @@ from wengert._impl.core.array import Array
 from wengert._impl.core.primitive import Primitive, Rule
 from wengert._impl.ops import error_function
 from wengert._impl.ops.binades import binade
-from wengert._impl.ops.elementwise import abs as absolute
 from wengert._impl.ops.elementwise import (
+    abs as absolute,
     add,
     bitwise_and,
     bitwise_or,
@@ -30,6 +30,7 @@ from wengert._impl.ops.elementwise import (
     ge,
     imag,
     lt,
+    max as maximum,
     mul,
     ne,
     neg,
@@ -38,7 +39,6 @@ from wengert._impl.ops.elementwise import (
     square,
     sub,
 )
-from wengert._impl.ops.elementwise import max as maximum
 from wengert._impl.ops.families import (
     FLOAT,
     INEXACT,

@@ -11,10 +11,7 @@ import numpy as np
 
 from wengert._impl.core.avals import Shape, canonicalize_shape
 from wengert._impl.core.primitive import Movement, builtin
-from wengert._impl.ops import elementwise as ew
-from wengert._impl.ops import reduce as reductions
-from wengert._impl.ops import shape as shapes
-from wengert._impl.ops import slicing
+from wengert._impl.ops import elementwise as ew, reduce as reductions, shape as shapes, slicing
 from wengert._impl.ops.index import filled, zero_of
 from wengert._impl.transforms.batching import move_axis
 from wengert._impl.transforms.jvp import deflinear

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from wengert._impl.api.arguments import StaticSplit, as_indices
-from wengert._impl.api.arguments import completed_selection as infer_argnums_and_argnames
+from wengert._impl.api.arguments import (
+    StaticSplit,
+    as_indices,
+    completed_selection as infer_argnums_and_argnames,
+)
 from wengert._impl.api.vmap import axes_by_leaf
 from wengert._impl.base.source import function_name
 from wengert._impl.base.tree import PyTreeDef, tree_flatten

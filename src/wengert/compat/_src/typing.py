@@ -6,8 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from wengert._impl.core.array import Array
-from wengert.typing import ArrayLike, DTypeLike
-from wengert.typing import _HasDType as SupportsDType
+from wengert.typing import ArrayLike, DTypeLike, _HasDType as SupportsDType
 
 __all__ = [
     "Array",

@@ -261,7 +261,9 @@ def pallas_call(
             before[target] = outputs[target].padded(arrays[source])
         padded, outer, tables = list(map(Blocks.padded, inputs, arrays)), 0, None
         if not (_is_traced(sizes) or any(steps.written_inputs())):
-            outer, tables = independent_steps(steps.kernel, sizes, outputs, len(scratch))
+            outer, tables = independent_steps(
+                steps.kernel, list(map(int, sizes)), outputs, len(scratch)
+            )
         if outer:
             made = steps.as_tasks(padded, before, scratch, outer, tables)
         else:

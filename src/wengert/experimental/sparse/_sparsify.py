@@ -17,8 +17,7 @@ from wengert._impl.base.tree import tree_flatten
 from wengert._impl.core.jaxpr import Equation, Literal
 from wengert._impl.core.trace import Tracer
 from wengert._impl.ops.families import ORDERED, elementwise
-from wengert.experimental.sparse import _products as products
-from wengert.experimental.sparse import _structure as structure
+from wengert.experimental.sparse import _products as products, _structure as structure
 from wengert.experimental.sparse._base import JAXSparse
 from wengert.experimental.sparse._bcoo import BCOO, bcoo_sum_duplicates, type_of
 

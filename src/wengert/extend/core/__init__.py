@@ -3,6 +3,7 @@
 from wengert._impl.api.jaxpr_tools import (
     CallPrimitive,
     DropVar,
+    axis_names_in_scope as unsafe_get_axis_names_DO_NOT_USE,
     find_top_trace,
     gensym,
     get_opaque_trace_state,
@@ -13,18 +14,14 @@ from wengert._impl.api.jaxpr_tools import (
     subjaxprs,
     take_current_trace,
 )
-from wengert._impl.api.jaxpr_tools import axis_names_in_scope as unsafe_get_axis_names_DO_NOT_USE
 from wengert._impl.api.jaxprs.user_traces import TraceTag
 from wengert._impl.base.errors import InconclusiveDimensionOperation, JaxprTypeError
 from wengert._impl.core.array import is_array_like as valid_jaxtype
 from wengert._impl.core.avals import mapped_aval, unmapped_aval
-from wengert._impl.core.effects import NO_EFFECTS as no_effects
-from wengert._impl.core.effects import Effect, Effects
-from wengert._impl.core.jaxpr import ClosedJaxpr, Jaxpr, Literal, Var
-from wengert._impl.core.jaxpr import Equation as JaxprEqn
+from wengert._impl.core.effects import NO_EFFECTS as no_effects, Effect, Effects
+from wengert._impl.core.jaxpr import ClosedJaxpr, Equation as JaxprEqn, Jaxpr, Literal, Var
 from wengert._impl.core.primitive import Primitive
-from wengert._impl.core.trace import concrete_or_error
-from wengert._impl.core.trace import use_trace as set_current_trace
+from wengert._impl.core.trace import concrete_or_error, use_trace as set_current_trace
 from wengert._impl.core.typecheck import check_jaxpr
 from wengert._impl.ops.markers import AbstractToken
 from wengert.extend.core import primitives

@@ -98,7 +98,7 @@ class Rotation(NamedTuple):
         """One uniformly distributed rotation, or `num` of them."""
         return cls.from_quat(wengert.random.normal(random_key, (4,) if num is None else (num, 4)))
 
-    def __getitem__(self, indexer: Any) -> Rotation:
+    def __getitem__(self, indexer: Any) -> Rotation:  # type: ignore[override]
         if self.single:
             raise TypeError("Single rotation is not subscriptable.")
         return Rotation(self.quat[indexer])
@@ -217,6 +217,5 @@ class Slerp(NamedTuple):
             raise ValueError(f"`times` must be at most 1-dimensional, got shape {times.shape}.")
         index = jnp.clip(jnp.searchsorted(self.times, times) - 1, 0, len(self.timedelta) - 1)
         fraction = (times - self.times[index]) / self.timedelta[index]
-        return self.rotations[index] * Rotation.from_rotvec(
-            self.rotvecs[index] * fraction[..., None]
-        )
+        before: Any = self.rotations[index]
+        return before * Rotation.from_rotvec(self.rotvecs[index] * fraction[..., None])

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.core.trace import concrete_or_error
-from wengert._impl.library.special import airy as _airy
-from wengert._impl.library.special import bessel, cylinder, elliptic, real_order
+from wengert._impl.library.special import airy as _airy, bessel, cylinder, elliptic, real_order
 from wengert._impl.library.vocabulary import at_least_single
 from wengert._impl.numpy.promotion import NDArray, promote_args_inexact
 from wengert._impl.ops.convert import convert
 from wengert.scipy._formula import real_formula
 
 
-def _of_order(name: str, function: Any, order: int, z: Any, of_complex: Any = None) -> NDArray:
+def _of_order(name: str, function: Any, order: Any, z: Any, of_complex: Any = None) -> NDArray:
     (z,) = promote_args_inexact(name, z)
     order = concrete_or_error(operator.index, order, f"The order of {name} is a static integer.")
     function = of_complex if of_complex and z.aval.kind == "c" else function

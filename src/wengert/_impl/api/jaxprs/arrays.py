@@ -29,7 +29,9 @@ from wengert._impl.ops import (
     bitwise,
     compare,
     conv,
+    convert as conversion,
     dot,
+    elementwise as ew,
     markers,
     reduce,
     scalars,
@@ -37,8 +39,6 @@ from wengert._impl.ops import (
     sort,
     transcendental,
 )
-from wengert._impl.ops import convert as conversion
-from wengert._impl.ops import elementwise as ew
 from wengert._impl.ops.families import common_shape, stretch
 
 

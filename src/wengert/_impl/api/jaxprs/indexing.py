@@ -23,8 +23,15 @@ from wengert._impl.core.jaxpr import ClosedJaxpr
 from wengert._impl.core.primitive import Primitive
 from wengert._impl.core.sizes import same
 from wengert._impl.core.staging import stage_closed
-from wengert._impl.ops import elementwise as ew
-from wengert._impl.ops import gather_scatter, index, pooling, reduce, shape, window
+from wengert._impl.ops import (
+    elementwise as ew,
+    gather_scatter,
+    index,
+    pooling,
+    reduce,
+    shape,
+    window,
+)
 from wengert._impl.ops.convert import convert
 from wengert._impl.ops.gather_scatter import (
     GatherDimensionNumbers,

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from wengert._impl.api.jaxprs.facades import Facade, Twin, presents, remembered
-from wengert._impl.ops.linalg import eigen, householder, triangular
-from wengert._impl.ops.linalg import svd as singular
+from wengert._impl.ops.linalg import eigen, householder, svd as singular, triangular
 
 qr_p = Twin(householder.qr_p, hints={"use_magma": None})
 eig_p = Twin(

@@ -13,8 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from wengert._impl.backends.cpu import engine
-from wengert._impl.backends.cpu.cpython import call
-from wengert._impl.backends.cpu.cpython import layouts as cpython
+from wengert._impl.backends.cpu.cpython import call, layouts as cpython
 from wengert._impl.backends.cpu.cpython.host import is_in_host_call
 from wengert._impl.backends.cpu.cpython.layouts import c_function, pack, permanent, word
 from wengert._impl.backends.cpu.system import blocks, interrupt

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wengert._impl.ops import elementwise as ops
-from wengert._impl.ops import transcendental
+from wengert._impl.ops import elementwise as ops, transcendental
 
 
 def _lift(function: Callable[..., Any]) -> Callable[..., Real]:

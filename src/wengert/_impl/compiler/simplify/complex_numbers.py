@@ -20,8 +20,7 @@ from wengert._impl.compiler.simplify import complex_formulas as formulas
 from wengert._impl.compiler.simplify.complex_formulas import Complex, Real
 from wengert._impl.core.avals import Shape
 from wengert._impl.core.primitive import Primitive, Rule
-from wengert._impl.ops import elementwise as ops
-from wengert._impl.ops import shape as shapes
+from wengert._impl.ops import elementwise as ops, shape as shapes
 from wengert._impl.ops.barrier import optimization_barrier
 from wengert._impl.ops.dot import dot_general
 from wengert._impl.ops.families import common_shape, stretch

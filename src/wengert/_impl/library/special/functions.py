@@ -5,8 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from wengert._impl.core.array import Array
-from wengert._impl.library.special import bessel, gamma, incomplete_beta, incomplete_gamma
-from wengert._impl.library.special import zeta as hurwitz
+from wengert._impl.library.special import (
+    bessel,
+    gamma,
+    incomplete_beta,
+    incomplete_gamma,
+    zeta as hurwitz,
+)
 from wengert._impl.ops.families import unary
 from wengert._impl.ops.scalars import to_array
 
