@@ -50,3 +50,8 @@ def pytest_configure(config):
         if config.option.markexpr == "not sweep":
             config.option.markexpr = ""
         config.pluginmanager.register(SweepSlice(seed))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("fork") and not hasattr(os, "fork"):
+        pytest.skip("needs fork")

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 
 import numpy as np
 
@@ -13,6 +14,10 @@ def guarded(count, dtype, at_end=True):
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     for offset in (0, page + room):
         address = ctypes.c_void_p(memory.ctypes.data + offset)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+        if os.name == "nt":
+            no_access, before = 1, ctypes.byref(ctypes.c_uint32())
+            assert ctypes.windll.kernel32.VirtualProtect(address, page, no_access, before)
+        else:
+            assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
     start = page + (room - size if at_end else 0)
     return memory[start : start + size].view(dtype)

@@ -90,6 +90,13 @@ def waiting_call(tasks):
     return wrap(library.address("main"), inputs=1, release_gil=True, keep=library)
 
 
+# Source of a function that acts as Ctrl-C does. On Windows, `os.kill` would end the process.
+PRESS_CTRL_C = """
+def press_ctrl_c():
+    signal.raise_signal(signal.SIGINT) if os.name == "nt" else os.kill(os.getpid(), signal.SIGINT)
+"""
+
+
 def run_python(source, **environment):
     """What `source` prints in a new process, which must succeed and can import this file."""
     path = os.pathsep.join([os.path.dirname(__file__), *sys.path])

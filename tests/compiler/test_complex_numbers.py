@@ -1,5 +1,6 @@
 """The rules that split complex primitives, run eagerly and held to NumPy."""
 
+import cmath
 import itertools
 
 import numpy as np
@@ -59,6 +60,18 @@ def plane(dtype, *more):
     return np.array([complex(x, y) for x, y in itertools.product(parts, parts)], dtype)
 
 
+def by_cmath(name):
+    """On Windows, NumPy's are wrong near the end of the range."""
+
+    def function(z):
+        try:
+            return getattr(cmath, name)(z)
+        except OverflowError:
+            return complex(np.inf)
+
+    return np.vectorize(function)
+
+
 FUNCTIONS = {
     **{name: getattr(np, name) for name in "sqrt exp log sin cos tan sinh cosh tanh abs".split()},
     **{"a" + name: getattr(np, "arc" + name) for name in "sin cos tan sinh cosh tanh".split()},
@@ -71,7 +84,8 @@ def test_each_part_is_accurate_and_has_the_right_sign(name, dtype):
     z = plane(dtype)
     with wengert.enable_x64(True), np.errstate(all="ignore"):
         got = np.asarray(apply_split(own_primitive(name), z))
-        want = FUNCTIONS[name](z.astype(np.complex128)).astype(got.dtype)
+        exact = by_cmath(name) if name in "sqrt exp sin cos sinh cosh".split() else FUNCTIONS[name]
+        want = exact(z.astype(np.complex128)).astype(got.dtype)
     info = np.finfo(dtype)
     checked = np.isfinite(want.real) & np.isfinite(want.imag)
     assert not np.isfinite(got[~checked]).any()
@@ -88,6 +102,12 @@ def test_infinities(name):
     got, want = np.asarray(apply_split(own_primitive(name), z)), FUNCTIONS[name](z)
     assert_allclose(got.real, want.real, rtol=1e-6)
     assert_allclose(got.imag, want.imag, rtol=1e-6)
+
+
+def test_an_eager_square_root_near_the_end_of_the_range():
+    z = plane(np.complex128)
+    with wengert.enable_x64(True):
+        assert_allclose(lax.sqrt(z), by_cmath("sqrt")(z), rtol=1e-15, atol=1e-160)
 
 
 def test_small_arguments_of_log1p_and_expm1():

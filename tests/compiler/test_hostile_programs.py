@@ -1,14 +1,13 @@
 """Compiled hostile programs agree with the NumPy evaluator."""
 
-import ctypes
 import faulthandler
-import mmap
 import multiprocessing
 import os
 import signal
 
 import numpy as np
 import pytest
+from guarded_memory import guarded
 from hostile_programs import hostile_program, shrink
 from random_programs import guilty_rewrites, seeds
 
@@ -35,14 +34,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Some donated buffers")
 
 def fenced(x, at_end):
     """`x` as an Array beside unreadable pages, so that reading past one end is a crash."""
-    x, page = as_array(x), mmap.PAGESIZE
-    size = -(-x.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
-    for start in (0, page + size):
-        address = ctypes.c_void_p(memory.ctypes.data + start)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
-    start = page + (size - x.nbytes) * at_end
-    data = memory[start : start + x.nbytes].view(x.dtype).reshape(x.shape)
+    x = as_array(x)
+    data = guarded(x.size, x.dtype, at_end).reshape(x.shape)
     data[...] = x
     return ConcreteArray(x.aval, data)
 
@@ -163,6 +156,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.fork
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault, monkeypatch):

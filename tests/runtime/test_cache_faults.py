@@ -1,6 +1,5 @@
 """Whatever happens to the disk cache, a process gets the right result."""
 
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -36,6 +35,7 @@ def test_damaged_entries(tmp_path, damage):
 
 
 def test_a_full_disk(tmp_path):
+    pytest.importorskip("resource", reason="needs a limit on the size of files")
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
     assert is_right(tmp_path, f"import sys; sys.dont_write_bytecode = True; {limit}")
     assert len(entries(tmp_path)) <= 1  # the digest of the sources, which is all that fits
@@ -54,13 +54,13 @@ def test_eight_processes_race(tmp_path):
 
 def test_a_kill_before_an_entry_is_complete(tmp_path):
     dying = """
-import os, signal
+import os
 def die(partial, final):
     if str(final).endswith(".wengert"):
         os.truncate(partial, 50)
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(9)
 os.replace = die
 """
-    with pytest.raises(AssertionError, match=f"status {-signal.SIGKILL}"):
+    with pytest.raises(AssertionError, match="status 9"):
         is_right(tmp_path, dying)
     assert entries(tmp_path) and is_right(tmp_path)

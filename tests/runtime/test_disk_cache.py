@@ -1,3 +1,4 @@
+import ctypes
 import errno
 import os
 import threading
@@ -47,10 +48,19 @@ def test_an_entry_under_another_name_is_a_miss(folder):
     assert disk_cache.get("second") is None
 
 
+def let_everyone_write(path):
+    if os.name != "nt":
+        return path.chmod(0o777)
+    security, descriptor, access_list = ctypes.windll.advapi32, ctypes.c_void_p(), 4
+    parse = security.ConvertStringSecurityDescriptorToSecurityDescriptorW
+    assert parse("D:(A;;FA;;;WD)", 1, ctypes.byref(descriptor), None)
+    assert security.SetFileSecurityW(str(path), access_list, descriptor)
+
+
 @pytest.mark.parametrize("part", [lambda path: path, lambda path: path.parent])
 def test_what_others_can_write_is_not_trusted(folder, part):
     disk_cache.put("key", b"code")
-    part(files(folder)[0]).chmod(0o777)
+    let_everyone_write(part(files(folder)[0]))
     assert disk_cache.get("key") is None
 
 

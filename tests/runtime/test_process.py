@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_programs import run_python
+from native_programs import PRESS_CTRL_C, run_python
 
 import wengert
 import wengert.numpy as jnp
 from wengert import lax, random
 
 PRELUDE = """
-import multiprocessing, os, resource, signal, threading, time, numpy as np
+import multiprocessing, os, signal, threading, time, numpy as np
 import wengert, wengert.numpy as jnp
 from wengert import lax
 """
@@ -22,7 +22,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def run(source, **environment):
-    return run_python(PRELUDE + source, **environment)
+    return run_python(PRELUDE + PRESS_CTRL_C + source, **environment)
 
 
 def test_ctrl_c_stops_every_kind_of_loop():
@@ -33,7 +33,7 @@ count = lambda x: lax.fori_loop(0, 2**31 - 1, lambda i, x: jnp.sin(x), x)
 cases = [(spin, ()), (spin, (1 << 20,)), (count, (100,)), (wengert.vmap(spin), (64, 100))]
 for function, shape in cases:
     compiled = wengert.jit(function).lower(jnp.ones(shape)).compile()
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.2, press_ctrl_c).start()
     try:
         compiled(jnp.ones(shape))
     except KeyboardInterrupt:
@@ -42,6 +42,7 @@ for function, shape in cases:
     assert run(source, WENGERT_NUM_THREADS="3").split() == [str(1 << 22)] * 4
 
 
+@pytest.mark.fork
 @pytest.mark.parametrize("is_cached", [False, True])
 def test_children_compute_and_compile_while_the_parent_does(is_cached, tmp_path):
     """With the first program cached, the thread is still importing the compiler at the fork."""
@@ -71,6 +72,7 @@ with multiprocessing.get_context("spawn").Pool(1) as pool:
     assert printed.split() == "2 3 4 5 6 7 10".split()
 
 
+@pytest.mark.fork
 def test_forks_while_other_threads_are_in_blas_and_lapack():
     source = """
 a = jnp.asarray(np.eye(200) + 1)
@@ -168,6 +170,7 @@ def test_an_impossible_allocation_raises_memory_error(name, compiled, n):
 @linux_only
 def test_a_memory_cap_gives_memory_error_and_the_process_goes_on():
     source = """
+import resource
 fill = wengert.jit(lambda x, n: jnp.full(n, x), static_argnums=1)
 middle = wengert.jit(lambda x, n: jnp.sort(jnp.full(n, x))[n // 2], static_argnums=1)
 fill(1.0, 1 << 23)
@@ -210,6 +213,7 @@ def test_what_is_absurdly_deep_is_refused():
 @linux_only
 def test_memory_is_bounded_over_many_compiles_and_calls():
     source = """
+import resource
 def usage():
     pages = int(open("/proc/self/statm").read().split()[1])
     return pages * resource.getpagesize(), len(open("/proc/self/maps").readlines())

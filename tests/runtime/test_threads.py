@@ -1,6 +1,7 @@
 from native_programs import run_python
 
 
+@pytest.mark.fork
 def test_a_child_forked_while_the_pool_is_busy_has_its_own():
     source = """
         import os, threading, time, numpy as np

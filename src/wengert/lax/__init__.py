@@ -4,7 +4,7 @@ An `out_sharding` argument gives the result its sharding, as `reshard` would, an
 """
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING, Any as _Any
+from typing import TYPE_CHECKING, Any as _Any
 
 from wengert._impl.api.constraints import with_sharding_constraint
 from wengert._impl.api.jaxprs.arrays import (
@@ -818,7 +818,7 @@ _MODULE_OF = {
 }
 
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from wengert.lax import linalg as linalg
     from wengert.lax._blocks import (
         TpuPipelineParams as TpuPipelineParams,
@@ -844,3 +844,6 @@ else:  # so that a misspelt name is an error for a type checker too
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_MODULE_OF})
+
+
+del TYPE_CHECKING

@@ -6,7 +6,7 @@ in place of arrays.
 
 import importlib as _importlib
 from math import e as e, inf as inf, nan as nan, pi as pi
-from typing import TYPE_CHECKING as _TYPE_CHECKING, Any as _Any
+from typing import TYPE_CHECKING, Any as _Any
 
 from numpy import (
     array_repr as array_repr,
@@ -448,7 +448,7 @@ _SUBMODULES = ("fft", "linalg")
 _NARROW_TYPES = (*_dtypes.ML_FLOAT_NAMES, *_dtypes.ML_INTEGER_NAMES)
 
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from numpy import dtype as dtype
 
     from wengert.numpy import fft as fft, linalg as linalg
@@ -504,3 +504,6 @@ else:  # so that a misspelt name is an error for a type checker too
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_SUBMODULES, *_NARROW_TYPES, "dtype"})
+
+
+del TYPE_CHECKING

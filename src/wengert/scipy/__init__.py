@@ -1,7 +1,7 @@
 """SciPy's interface, for arrays that can be compiled, batched and differentiated."""
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING, Any as _Any
+from typing import TYPE_CHECKING, Any as _Any
 
 _SUBMODULES = frozenset(
     """
@@ -10,7 +10,7 @@ _SUBMODULES = frozenset(
 )
 
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from wengert.scipy import (
         cluster as cluster,
         fft as fft,
@@ -35,3 +35,6 @@ else:  # so that a misspelt name is an error for a type checker too
 
 def __dir__() -> list[str]:
     return sorted(_SUBMODULES)
+
+
+del TYPE_CHECKING

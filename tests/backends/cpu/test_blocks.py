@@ -30,10 +30,10 @@ step = call(4, 64, arena=64)
 step()
 assert idle() <= blocks.ROOM_BYTES // MB
 assert any(step() is None or idle() == 320 for _ in range(50))
-if (child := os.fork()) == 0:  # which has no reaper yet
+if (child := os.fork() if hasattr(os, "fork") else None) == 0:  # it has no reaper yet
     step(), wait_for_the_reaper(), os._exit(0)
 wait_for_the_reaper()
-assert os.waitpid(child, 0)[1] == 0
+assert child is None or os.waitpid(child, 0)[1] == 0
 for _ in range(3):
     step()
 wengert.clear_caches()

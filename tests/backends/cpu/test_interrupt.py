@@ -1,8 +1,10 @@
 import pytest
-from native_programs import run_python
+from native_programs import PRESS_CTRL_C, run_python
 
 # Each case is a process of its own, which signals itself.
-PRELUDE = """
+PRELUDE = (
+    PRESS_CTRL_C
+    + """
 import os, signal, threading, time, numpy as np
 from native_programs import Box, waiting_call
 from wengert._impl.backends.cpu import native_call
@@ -13,7 +15,7 @@ def words_to_interrupt():
     def press():
         while not words[0]:
             time.sleep(0.001)
-        os.kill(os.getpid(), signal.SIGINT)
+        press_ctrl_c()
     threading.Thread(target=press).start()
     return words
 
@@ -23,6 +25,7 @@ def stops(call):
     except KeyboardInterrupt:
         return True
 """
+)
 
 
 @pytest.mark.parametrize("builtin", [True, False])

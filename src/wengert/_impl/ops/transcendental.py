@@ -225,9 +225,29 @@ _logistic_slope_p = _slope(
     "logistic_slope", _logistic_slope_numpy, _logistic_slope, lambda r: _plus(1, _times(-2, r))
 )
 
-sqrt_p = elementwise("sqrt", INEXACT, np.sqrt, lambda t, r, x: mul(t, div(scalar_like(r, 0.5), r)))
+
+def _sqrt_numpy(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return np.sqrt(x)
+    # On Windows, NumPy's is wrong by a factor of two near the end of the range.
+    is_huge = (np.abs(x) > 2.0**100) & np.isfinite(x)
+    scaled = np.sqrt(np.where(is_huge, _scaled_parts(x, 0.0625), x))
+    return np.where(is_huge, _scaled_parts(scaled, 4), scaled)
+
+
+def _scaled_parts(z: np.ndarray, factor: float) -> np.ndarray:
+    """Unlike a complex product, it keeps the signs of zeros."""
+    result = np.array(z)
+    result.real *= factor
+    result.imag *= factor
+    return result
+
+
+sqrt_p = elementwise(
+    "sqrt", INEXACT, _sqrt_numpy, lambda t, r, x: mul(t, div(scalar_like(r, 0.5), r))
+)
 rsqrt_p = _function(
-    "rsqrt", INEXACT, lambda x: 1 / np.sqrt(x), lambda t, r, x: mul(div(t, x), _times(-0.5, r))
+    "rsqrt", INEXACT, lambda x: 1 / _sqrt_numpy(x), lambda t, r, x: mul(div(t, x), _times(-0.5, r))
 )
 cbrt_p = _function("cbrt", FLOAT, np.cbrt, lambda t, r, x: div(t, _times(3, square(r))))
 pow_p = _function("pow", INEXACT, np.power, _pow_base_tangent, _pow_exponent_tangent)
