@@ -52,6 +52,15 @@ def pytest_configure(config):
         config.pluginmanager.register(SweepSlice(seed))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Files that compare with JAX are skipped where it can't be installed."""
+    report = yield
+    if report.failed and "No module named 'jax'" in str(report.longrepr):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 1, "needs JAX")
+    return report
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("fork") and not hasattr(os, "fork"):
         pytest.skip("needs fork")
