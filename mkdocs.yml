@@ -11,6 +11,11 @@ nav:
   - index.md
   - from_jax.md
   - transformations.md
+  - sparse.md
+  - bayesian.md
+  - serving.md
+  - deploying.md
+  - calling.md
   - devices.md
   - accelerators.md
   - debugging.md
@@ -20,5 +25,6 @@ nav:
   - compatibility.md
   - accuracy.md
   - limits.md
+  - export_format.md
   - extending.md
   - architecture.md

@@ -16,8 +16,8 @@ from scipy import special
 
 from wengert._impl.backends.cpu import engine
 from wengert._impl.backends.cpu.math import elementwise
-from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import I64, PTR
 
 mp.mp.prec = 120

@@ -27,6 +27,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from apps import summary
 
 TOLERANCE = 2e-3  # of the largest magnitude in each output
 
@@ -91,7 +92,7 @@ def check_agreement(ours, theirs):
 
 
 def compare(sides, path, name, rounds, warm):
-    """Return the best times of our side and of the peers, as two dicts."""
+    """Return the best figures of each side."""
     with tempfile.TemporaryDirectory() as folder:
         outputs = [Path(folder, f"{i}.npz") for i in range(len(sides))]
         runs = [[] for _ in sides]
@@ -100,8 +101,7 @@ def compare(sides, path, name, rounds, warm):
             for side, output, times in zip(sides, outputs, runs):
                 times.append(child(side, "--workloads", path, "--measure", name, output))
         check_agreement(outputs[0], outputs[1])
-    peers = [run for times in runs[1:] for run in times]
-    return [{k: min(run[k] for run in group) for k in group[0]} for group in (runs[0], peers)]
+    return [{k: min(run[k] for run in group) for k in group[0]} for group in runs]
 
 
 def main():
@@ -129,7 +129,7 @@ def main():
     groups = child(sides[1], "--workloads", options.workloads, "--list")
     if unknown := set(options.names) - {*groups, *groups.values()}:
         parser.error(f"no such workload or group: {', '.join(sorted(unknown))}")
-    rows, failed = {}, []
+    rows, failed, by_peer = {}, [], []
     print(
         f"{'':34}{'run ms':>10}{'peer':>10}{'ratio':>7}{'first ms':>10}{'peer':>8}{'ratio':>7}"
         f"{'memory':>8}"
@@ -138,11 +138,13 @@ def main():
         if options.names and not {name, group} & set(options.names):
             continue
         try:
-            ours, peer = compare(sides, options.workloads, name, options.rounds, options.warm)
+            ours, *peers = compare(sides, options.workloads, name, options.rounds, options.warm)
         except (RuntimeError, subprocess.TimeoutExpired) as error:
             failed.append(name)
             print(f"{group:6}{name:28}FAILED: {error}", flush=True)
             continue
+        peer = {k: min(x[k] for x in peers) for k in ours}
+        by_peer.append([{k: x[k] / ours[k] for k in ours} for x in peers])
         row = rows[name] = {"group": group, "ours": ours, **{k: peer[k] / ours[k] for k in ours}}
         print(
             f"{group:6}{name:28}{ours['steady'] * 1e3:10.4f}{peer['steady'] * 1e3:10.4f}"
@@ -150,12 +152,14 @@ def main():
             f"{row['first']:7.2f}{row['memory']:8.2f}",
             flush=True,
         )
-    for group in [*dict.fromkeys(row["group"] for row in rows.values()), "all"]:
-        if chosen := [row for row in rows.values() if group in (row["group"], "all")]:
-            run, first = (
-                statistics.geometric_mean(row[k] for row in chosen) for k in ("steady", "first")
-            )
-            print(f"geometric mean, {group}: run {run:.2f}, first call {first:.2f}")
+    groups = {row["group"]: [] for row in rows.values()}
+    for row in rows.values():
+        groups[row["group"]].append(row)
+    groups |= {"all": list(rows.values())} if rows else {}
+    groups |= {" ".join(side): ratios for side, ratios in zip(sides[1:], zip(*by_peer))}
+    for name, chosen in groups.items():
+        run, first = (summary([row[k] for row in chosen]) for k in ("steady", "first"))
+        print(f"{name}\n    run: {run}\n    first call: {first}")
     if options.json:
         options.json.write_text(json.dumps({"rows": rows, "failed": failed}))
     return 1 if failed else 0

@@ -1,9 +1,10 @@
 """How compile time grows with a program's length: `python benchmarks/long_chain.py`.
 
-It takes the CPU time of `jit(vmap(grad(f)))` for chains of 2,000 and 20,000 operations,
+It takes the CPU time of `jit(vmap(grad(f)))` for chains of 20,000 and 200,000 operations,
 without the disk cache. An argument sets the batch size.
 """
 
+import resource
 import sys
 import time
 
@@ -12,12 +13,12 @@ import numpy as np
 import wengert as jax
 import wengert.numpy as jnp
 
-LENGTHS, LIMIT = (2_000, 20_000), 13
+LENGTHS, LIMIT = (20_000, 200_000), 12
 BATCH = int(sys.argv[1]) if len(sys.argv) > 1 else 64
 
 
 def seconds_by_stage(length):
-    constants = np.random.default_rng(length).uniform(0.001, 0.002, length // 4).tolist()
+    constants = (np.random.default_rng(length).uniform(2, 4, length // 4) / length).tolist()
 
     def chain(x):
         for constant in constants:
@@ -46,6 +47,7 @@ def main():
         totals.append(tracing + compiling)
         print(f"{length:6} operations: transform {tracing:6.2f} s, compile {compiling:6.2f} s")
     print(f"ten times the operations take {totals[1] / totals[0]:.1f} times as long")
+    print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB")
     return 0 if totals[1] <= LIMIT * totals[0] else 1
 
 

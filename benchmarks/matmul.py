@@ -12,8 +12,8 @@ import numpy as np
 
 from wengert._impl.backends.cpu.engine import load
 from wengert._impl.backends.cpu.kernels.matmul import Matrix, matmul
-from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import F32, F64, I64, PTR
 
 SQUARES = [f"{n}x{n}x{n}:{t}" for n in (256, 512, 1024, 2048) for t in ("nn", "nt", "tn", "tt")]

@@ -13,8 +13,8 @@ import wengert
 import wengert.numpy as jnp
 from wengert._impl.backends.cpu.engine import load
 from wengert._impl.backends.cpu.system.pool import parallel_for
-from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import F32, I64, PTR
 
 TASKS, TOTALS = 256, 12

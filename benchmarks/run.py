@@ -1,5 +1,6 @@
-"""Reproduce every figure in docs/performance.md, and the README's chart.
+"""Reproduce every figure in docs/performance.md, and the README's chart. It takes about an hour.
 
+    pip install ".[bench,gpt2]" -r benchmarks/apps/requirements.txt
     python benchmarks/run.py [OTHER/bin/python ...]
 
 The arguments are interpreters with other versions of JAX, to compare with besides this one's.
@@ -12,8 +13,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 OURS = f"{sys.executable} -m wengert"
-SCRIPTS = """limits matmul against_numba checkpoint_memory long_chain devices beyond_jax endurance
-scaling products"""
+SCRIPTS = """layers text_generation limits products long_chain sparse_derivatives memory_budget
+deployment beyond_jax against_numba checkpoint_memory devices endurance"""
 
 
 def run(script, *arguments):
@@ -21,22 +22,25 @@ def run(script, *arguments):
     return subprocess.run([sys.executable, HERE / script, *arguments]).returncode
 
 
+def once(*arguments):
+    return run("compare.py", "--rounds=1", *arguments)
+
+
 def main(*others):
     peers = [word for python in (sys.executable, *others) for word in ("--peer", python)]
     with tempfile.TemporaryDirectory() as folder:
         ratios = Path(folder, "ratios.json")
         statuses = [
-            run("compare.py", *peers, "--json", ratios),
+            run("apps.py", "--json", ratios),
             run("chart.py", ratios, HERE.parent / "docs" / "speed.svg"),
-            run("compare.py", *peers, "--x64"),
-            run("compare.py", *peers, "--warm"),
-            run("compare.py", *peers, "--workloads", HERE / "more_workloads.py"),
-            run("compare.py", *peers, "--workloads", HERE / "large_workloads.py"),
+            run("compare.py", *peers),
+            once("--warm"),
+            once("--workloads", HERE / "long_workloads.py"),
+            once("--workloads", HERE / "large_workloads.py"),
+            *(run(f"{script}.py") for script in SCRIPTS.split()),
             run("scaling.py", "--scale=10"),
-            run("matmul.py", "--x64"),
-            run("compare.py", "--ours", f"env WENGERT_CHECKED=1 {OURS}", "--peer", OURS),
         ]
-    return max(statuses + [run(f"{script}.py") for script in SCRIPTS.split()])
+    return max(statuses)
 
 
 if __name__ == "__main__":

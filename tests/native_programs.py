@@ -12,8 +12,8 @@ from wengert._impl.backends.cpu import engine
 from wengert._impl.backends.cpu.native_call import make_call
 from wengert._impl.backends.cpu.system.interrupt import INTERRUPTED_STATUS, interrupted
 from wengert._impl.backends.cpu.system.pool import parallel_for
-from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import I32, I64, PTR
 
 AVAL = object()

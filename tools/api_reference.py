@@ -6,12 +6,14 @@ import re
 
 from mkdocs.structure.files import File
 
+import wengert
+
 MODULES = """numpy numpy.linalg numpy.fft lax lax.linalg random nn nn.initializers ops image tree
     tree_util flatten_util dtypes scipy.special scipy.linalg scipy.sparse.linalg scipy.stats
     scipy.signal scipy.ndimage scipy.fft scipy.integrate scipy.interpolate scipy.spatial.transform
     scipy.optimize debug profiler sharding distributed ad_checkpoint custom_derivatives test_util
     dlpack errors experimental.checkify experimental.ode experimental.sparse compat
-    pickling""".split()
+    pickling export deploy ffi experimental.pallas experimental.serialize_executable""".split()
 NAMES = ["wengert", *(f"wengert.{name}" for name in MODULES)]
 
 
@@ -24,6 +26,14 @@ def _signature(member):
     return re.sub(r" at 0x\w+", "", str(inspect.Signature(bare)))
 
 
+def _markdown(member):
+    """Sections and examples keep their layout."""
+    text, *rest = re.split(
+        r"\n\n(?=Args:|Returns:|Examples:|>>> )", inspect.getdoc(member) or "", maxsplit=1
+    )
+    return "\n\n".join([text, *(f"```text\n{x}\n```" for x in rest)])
+
+
 def _entries(module, prefix=""):
     for name in getattr(module, "__all__", None) or dir(module):
         member = None if name.startswith("_") else getattr(module, name)
@@ -31,7 +41,9 @@ def _entries(module, prefix=""):
             yield from _entries(member, f"{name}.")
         elif callable(member) and getattr(member, "__module__", "").startswith("wengert"):
             call = f"```text\n{prefix}{name}{_signature(member)}\n```"
-            yield f"## `{prefix}{name}`\n\n{call}\n\n{inspect.getdoc(member) or ''}"
+            yield f"## `{prefix}{name}`\n\n{call}\n\n{_markdown(member)}"
+            if member is wengert.Array:
+                yield from _entries(wengert.numpy.zeros(1).at[0], "Array.at[].")
 
 
 def on_config(config):

@@ -27,3 +27,10 @@ def test_example(name, tmp_path):
     command = [sys.executable, "-m", "wengert", script, plot]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0 and plot.stat().st_size > 10_000, result.stderr
+
+
+def test_optimal_control(tmp_path):
+    pytest.importorskip("matplotlib")
+    script, plot = Path(__file__).parents[2] / "examples/optimal_control.py", tmp_path / "plot.png"
+    result = subprocess.run([sys.executable, script, plot], capture_output=True, text=True)
+    assert result.returncode == 0 and plot.stat().st_size > 10_000, result.stderr

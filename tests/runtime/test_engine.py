@@ -13,8 +13,8 @@ import wengert
 from wengert._impl.backends.cpu import engine
 from wengert._impl.backends.cpu.cpython import call
 from wengert._impl.backends.cpu.system import interrupt, pool
-from wengert._impl.backends.llvm.builder import Import, Module, Routine
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Import, Module, Routine
 from wengert._impl.backends.llvm.types import F64
 from wengert._impl.base import disk_cache
 from wengert._impl.compiler.target import Target

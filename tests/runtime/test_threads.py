@@ -1,3 +1,4 @@
+import pytest
 from native_programs import run_python
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from wengert._impl.backends.cpu.c_functions import define_core
 from wengert._impl.backends.cpu.object_file import exported_names, object_file
-from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.backends.llvm.host import host_target, named_target
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.compiler.options import Options
 from wengert._impl.control.bodies import leaf_paths
 from wengert._impl.runtime.standalone import sealed_alone

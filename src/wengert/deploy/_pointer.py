@@ -17,8 +17,8 @@ from wengert._impl.backends.cpu.c_functions import (
 )
 from wengert._impl.backends.cpu.cpython.host import HostImport
 from wengert._impl.backends.cpu.system.scratch import STACK_BYTES
-from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import I32, PTR
 from wengert._impl.compiler.options import Options
 from wengert._impl.core.jaxpr import Jaxpr

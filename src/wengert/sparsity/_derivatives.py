@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 import wengert.numpy as jnp
+from wengert._impl.api.argnums import choose_arguments, like_argnums
 from wengert._impl.api.arguments import as_indices, check_callable
-from wengert._impl.api.differentiation import choose_arguments, grad, jvp, like_argnums, vjp
+from wengert._impl.api.differentiation import grad, jvp, vjp
 from wengert._impl.api.jit import jit
 from wengert._impl.api.vmap import vmap
 from wengert._impl.base.lists import merge, split_list, where, where_not

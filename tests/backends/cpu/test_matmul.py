@@ -10,8 +10,8 @@ from guarded_memory import guarded
 
 from wengert._impl.backends.cpu.engine import load
 from wengert._impl.backends.cpu.kernels.matmul import Matrix, matmul
-from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import F16, F32, F64, I64, PTR
 from wengert._impl.base import config
 from wengert._impl.compiler import tuning

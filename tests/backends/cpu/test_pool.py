@@ -9,8 +9,8 @@ from native_programs import TASK, pool_runner
 
 from wengert._impl.backends.cpu import engine
 from wengert._impl.backends.cpu.system import pool
-from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import I64, PTR
 from wengert._impl.base import config
 

@@ -6,8 +6,8 @@ from guarded_memory import guarded
 
 from wengert._impl.backends.cpu.engine import load
 from wengert._impl.backends.cpu.kernels.sort import sort_positions, sort_row
-from wengert._impl.backends.llvm.builder import Module
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import F32, I32, I64, PTR
 from wengert._impl.compiler.loop_ir.program import Sort
 

@@ -10,8 +10,8 @@ import wengert.numpy as jnp
 from wengert._impl.backends.cpu import engine
 from wengert._impl.backends.cpu.backend import CpuBackend
 from wengert._impl.backends.cpu.native_call import make_call
-from wengert._impl.backends.llvm.builder import Module, Routine
 from wengert._impl.backends.llvm.host import LEVELS, host_target
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.protocol import Artefact, CannotLoad
 from wengert._impl.compiler.target import Target
 from wengert._impl.core.array import ConcreteArray

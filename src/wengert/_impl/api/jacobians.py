@@ -8,17 +8,16 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from wengert._impl.api.arguments import as_indices, check_callable
-from wengert._impl.api.differentiation import (
+from wengert._impl.api.argnums import (
     as_weak_as,
     check_dtypes,
     check_reverse_inputs,
     check_reverse_outputs,
     choose_arguments,
-    jvp,
     like_argnums,
-    vjp,
 )
+from wengert._impl.api.arguments import as_indices, check_callable
+from wengert._impl.api.differentiation import jvp, vjp
 from wengert._impl.api.vmap import vmap
 from wengert._impl.base.source import api_boundary, wraps
 from wengert._impl.base.tree import tree_flatten, tree_map

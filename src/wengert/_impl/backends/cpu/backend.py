@@ -12,8 +12,8 @@ from wengert._impl.backends.cpu import engine
 from wengert._impl.backends.cpu.cpython.host import CallSite, HostImport, hidden_imports
 from wengert._impl.backends.cpu.native_call import routines_for
 from wengert._impl.backends.cpu.system.state import BLAS_GATE
-from wengert._impl.backends.llvm.builder import Import
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Import
 from wengert._impl.backends.protocol import Artefact, CannotLoad, check_origin
 from wengert._impl.base.collector import rare_collections
 from wengert._impl.compiler.target import Target

@@ -10,7 +10,8 @@ import numpy as np
 
 from wengert._impl.backends.cpu.emit.program import emit_program
 from wengert._impl.backends.cpu.system.scratch import NO_SCRATCH_STATUS
-from wengert._impl.backends.llvm.builder import Function, Module
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import F64, I32, I64, PTR
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.base.collector import rare_collections

@@ -12,7 +12,7 @@ from wengert._impl.backends.cpu.emit.program import (
     new_module,
 )
 from wengert._impl.backends.cpu.emit.timing import Timers
-from wengert._impl.backends.llvm.builder import Module
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.base.collector import rare_collections
 from wengert._impl.compiler import pipeline, tuning
 from wengert._impl.compiler.loop_ir import program as ir

@@ -17,8 +17,8 @@ import numpy as np
 from wengert._impl.backends.cpu import threads
 from wengert._impl.backends.cpu.system import scratch  # noqa: F401  (stored code needs its state)
 from wengert._impl.backends.llvm import codegen
-from wengert._impl.backends.llvm.builder import Import, Module, Part, Routine
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Import, Module, Part, Routine
 from wengert._impl.base import disk_cache
 from wengert._impl.base.system import host
 from wengert._impl.compiler.target import Target

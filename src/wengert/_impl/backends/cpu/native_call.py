@@ -17,8 +17,8 @@ from wengert._impl.backends.cpu.cpython import call, layouts as cpython
 from wengert._impl.backends.cpu.cpython.host import is_in_host_call
 from wengert._impl.backends.cpu.cpython.layouts import c_function, pack, permanent, word
 from wengert._impl.backends.cpu.system import blocks, interrupt
-from wengert._impl.backends.llvm.builder import Routine
 from wengert._impl.backends.llvm.host import host_target
+from wengert._impl.backends.llvm.module import Routine
 from wengert._impl.base.resources import total_memory
 from wengert._impl.ops import messages
 

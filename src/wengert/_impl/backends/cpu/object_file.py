@@ -14,7 +14,8 @@ from wengert._impl.backends.cpu.system import interrupt, pool
 from wengert._impl.backends.cpu.system.deep_stack import ON_DEEP_STACK
 from wengert._impl.backends.cpu.system.scratch import STACK_BYTES, WITH_SCRATCH
 from wengert._impl.backends.cpu.system.state import StateImport
-from wengert._impl.backends.llvm.builder import Function, Import, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Import, Module, Routine
 from wengert._impl.backends.llvm.types import I32, I64, PTR
 
 LARGEST_STACK_WORKSPACE = 256 << 10

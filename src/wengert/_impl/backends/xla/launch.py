@@ -21,7 +21,8 @@ from wengert._impl.backends.cpu.cpython.objects import (
     raise_through,
     singleton,
 )
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import I32, I64, PTR
 from wengert._impl.backends.llvm.values import Operand, Value
 

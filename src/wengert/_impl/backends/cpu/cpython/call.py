@@ -25,7 +25,8 @@ from wengert._impl.backends.cpu.cpython.objects import (
 )
 from wengert._impl.backends.cpu.system import blocks
 from wengert._impl.backends.cpu.system.state import SharedState
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import BOOL, I32, I64, PTR
 from wengert._impl.backends.llvm.values import Value
 

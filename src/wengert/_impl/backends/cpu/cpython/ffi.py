@@ -7,7 +7,8 @@ import marshal
 from collections.abc import Sequence
 
 from wengert._impl.backends.cpu.cpython.host import leave_pending
-from wengert._impl.backends.llvm.builder import Function, Import
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Import
 from wengert._impl.backends.llvm.types import I32, I64, PTR
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.base.caching import cached_property

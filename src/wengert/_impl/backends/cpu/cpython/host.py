@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wengert._impl.backends.llvm.builder import Function, Import
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Import
 from wengert._impl.backends.llvm.types import I32, PTR
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.base import dtypes

@@ -8,7 +8,8 @@ from functools import cache
 
 from wengert._impl.backends.cpu.cpython.host import emit_host_call
 from wengert._impl.backends.cpu.system.pool import park_workers
-from wengert._impl.backends.llvm.builder import Function, Import
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Import
 from wengert._impl.backends.llvm.types import I32, I64
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.ops.messages import Buffer, MpiCall, is_watched

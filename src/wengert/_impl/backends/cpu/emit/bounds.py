@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from functools import cache
 
 from wengert._impl.backends.cpu.system.state import SharedState
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import BOOL, I32, I64, PTR, U64, Type
 from wengert._impl.backends.llvm.values import Operand, Value
 

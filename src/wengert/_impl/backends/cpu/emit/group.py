@@ -10,7 +10,8 @@ from wengert._impl.backends.cpu.emit.transposing import emit_transpose
 from wengert._impl.backends.cpu.kernels.sort import sort_positions, sort_row
 from wengert._impl.backends.cpu.math.elementwise import register_type
 from wengert._impl.backends.cpu.system.scratch import define_task
-from wengert._impl.backends.llvm.builder import Function, Module
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import PTR
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.compiler import tuning

@@ -8,7 +8,8 @@ from contextlib import ExitStack
 from wengert._impl.backends.cpu.emit.kernel import KernelEmitter, Pointers, Tile
 from wengert._impl.backends.cpu.kernels.matmul import COMPUTE_PARAMETERS, Matrix, matmul
 from wengert._impl.backends.cpu.math.elementwise import register_type
-from wengert._impl.backends.llvm.builder import Function, Module
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import I64, PTR
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.compiler import tuning

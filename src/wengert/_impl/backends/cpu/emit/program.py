@@ -24,7 +24,8 @@ from wengert._impl.backends.cpu.system.scratch import (
     define_large_task,
     define_task,
 )
-from wengert._impl.backends.llvm.builder import Function, Module, Variable
+from wengert._impl.backends.llvm.builder import Function, Variable
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import BOOL, I32, I64, PTR
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.base import config

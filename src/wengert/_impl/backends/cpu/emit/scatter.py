@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from wengert._impl.backends.cpu.emit.kernel import KernelEmitter, Tile, unflatten
 from wengert._impl.backends.cpu.system.pool import thread_count
-from wengert._impl.backends.llvm.builder import Function, Module
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import I32, I64, PTR, U32
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.compiler import tuning

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from wengert._impl.backends.cpu.system import calls
-from wengert._impl.backends.llvm.builder import Function, Import
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Import
 from wengert._impl.backends.llvm.types import I32, I64, PTR
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.base import resources

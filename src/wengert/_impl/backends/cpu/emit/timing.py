@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from wengert._impl.backends.cpu.system.clock import ticks
-from wengert._impl.backends.llvm.builder import Function, Import
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Import
 from wengert._impl.backends.llvm.types import I64
 from wengert._impl.base.caching import cached_property
 from wengert._impl.compiler import tuning

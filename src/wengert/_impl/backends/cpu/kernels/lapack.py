@@ -13,7 +13,8 @@ from wengert._impl.backends.cpu.system.deep_stack import call_on_deep_stack
 from wengert._impl.backends.cpu.system.pool import parallel_for, park_workers
 from wengert._impl.backends.cpu.system.scratch import define_task
 from wengert._impl.backends.cpu.system.state import BLAS_GATE
-from wengert._impl.backends.llvm.builder import Function, Import
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Import
 from wengert._impl.backends.llvm.types import I32, I64, PTR, Type, make_type
 from wengert._impl.backends.llvm.values import Operand, Value
 from wengert._impl.base import blas_gate, dtypes

@@ -11,7 +11,8 @@ from functools import cache, partial
 
 from wengert._impl.backends.cpu.system.pool import parallel_for
 from wengert._impl.backends.cpu.system.scratch import define_task
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import I32, I64, PTR, Type, make_type
 from wengert._impl.backends.llvm.values import Operand, Value
 from wengert._impl.compiler import tuning

@@ -31,7 +31,8 @@ from wengert._impl.backends.cpu.kernels.matmul_tiles import (
 )
 from wengert._impl.backends.cpu.system.pool import parallel_for, thread_count
 from wengert._impl.backends.cpu.system.scratch import call_with_scratch
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import I64, PTR, Type
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.compiler import tuning

@@ -10,7 +10,7 @@ import operator
 from functools import cache, reduce
 
 from wengert._impl.backends.cpu.kernels.matmul_tiles import has_cheap_masks, vector_of
-from wengert._impl.backends.llvm.builder import Module, Routine
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import I32, I64, PTR, U32, Type, make_type
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.compiler import tuning

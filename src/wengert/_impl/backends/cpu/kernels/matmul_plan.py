@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from wengert._impl.backends.cpu.kernels.matmul_packing import pack_columns, pack_rows
 from wengert._impl.backends.cpu.kernels.matmul_tiles import Tile, has_cheap_masks, vector_of
-from wengert._impl.backends.llvm.builder import Routine
+from wengert._impl.backends.llvm.module import Routine
 from wengert._impl.backends.llvm.types import Type
 from wengert._impl.compiler import tuning
 from wengert._impl.compiler.target import Target

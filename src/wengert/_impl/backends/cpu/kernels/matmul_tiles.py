@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import NamedTuple
 
-from wengert._impl.backends.llvm.builder import Module, Routine
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import BF16, BOOL, I64, PTR, U8, Type, make_type
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.compiler import tuning

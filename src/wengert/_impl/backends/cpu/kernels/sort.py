@@ -11,7 +11,8 @@ from functools import cache
 from typing import NamedTuple
 
 from wengert._impl.backends.cpu.system.pool import parallel_for, thread_count
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import I32, I64, PTR, U64, Type
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.compiler import tuning

@@ -18,7 +18,8 @@ from contextlib import contextmanager
 
 from wengert._impl.backends.cpu.system import calls
 from wengert._impl.backends.cpu.system.state import SharedState
-from wengert._impl.backends.llvm.builder import Function, Module, Variable
+from wengert._impl.backends.llvm.builder import Function, Variable
+from wengert._impl.backends.llvm.module import Module
 from wengert._impl.backends.llvm.types import I32, I64, PTR, U64
 from wengert._impl.backends.llvm.values import Value
 

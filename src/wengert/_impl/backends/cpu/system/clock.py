@@ -1,6 +1,7 @@
 """The processor's own steady counter, which costs a few nanoseconds to read."""
 
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import I64
 from wengert._impl.backends.llvm.values import Value
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from wengert._impl.backends.cpu.system import calls
 from wengert._impl.backends.cpu.system.interrupt import is_main_thread, is_worker
 from wengert._impl.backends.cpu.system.pool import start_thread
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import PTR
 from wengert._impl.backends.llvm.values import Value
 

@@ -10,7 +10,8 @@ from __future__ import annotations
 
 from wengert._impl.backends.cpu.system import calls
 from wengert._impl.backends.cpu.system.state import SharedState
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import BOOL, I32, I64, PTR
 from wengert._impl.backends.llvm.values import Value
 

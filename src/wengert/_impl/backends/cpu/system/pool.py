@@ -15,7 +15,8 @@ from contextlib import contextmanager
 
 from wengert._impl.backends.cpu.system import calls, interrupt
 from wengert._impl.backends.cpu.system.state import SharedState
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import I32, I64, PTR, U64
 from wengert._impl.backends.llvm.values import Operand, Value
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 
-from wengert._impl.backends.llvm.builder import Function, Import
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Import
 from wengert._impl.backends.llvm.values import Value
 from wengert._impl.base import blas_gate
 

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from wengert._impl.backends.cpu.kernels.matmul_packing import turn_over
-from wengert._impl.backends.llvm.builder import Function, Module, Routine
+from wengert._impl.backends.llvm.builder import Function
+from wengert._impl.backends.llvm.module import Module, Routine
 from wengert._impl.backends.llvm.types import I32, I64, PTR, Type
 from wengert._impl.backends.llvm.values import Operand, Value
 
