@@ -107,7 +107,7 @@ import multiprocessing, subprocess, sys
 assert sys.customized
 if __name__ == "__main__":
     import joblib
-    for method in ("spawn", "forkserver"):
+    for method in ("spawn", "spawn" if sys.platform == "win32" else "forkserver"):
         with multiprocessing.get_context(method).Pool(1) as pool:
             print(pool.apply(which))
     print(*joblib.Parallel(2)([joblib.delayed(which)()]), flush=True)

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from wengert._impl.base import config, disk_cache
+from wengert._impl.base.system import host
 from wengert.experimental.compilation_cache import compilation_cache
 
 
@@ -24,7 +25,8 @@ def test_entries_come_back_and_are_private(folder):
     disk_cache.put("key", b"code")
     assert disk_cache.get("key") == b"code"
     assert disk_cache.get("other") is None
-    assert all(path.stat().st_mode & 0o077 == 0 for path in [folder, *folder.rglob("*")])
+    for path in [folder, *folder.rglob("*")]:
+        assert host.is_private(str(path)) and (os.name == "nt" or path.stat().st_mode & 0o077 == 0)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_it_can_be_switched_off(folder, monkeypatch):
 
 def test_the_folder_follows_the_settings(tmp_path, monkeypatch):
     monkeypatch.delenv("WENGERT_CACHE_DIR")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME", str(tmp_path))
     assert disk_cache.directory() == str(tmp_path / "wengert")
     with config.compilation_cache_dir(tmp_path / "mine"):
         assert disk_cache.directory() == str(tmp_path / "mine" / "wengert")
@@ -119,11 +121,12 @@ def test_a_large_entry_is_kept_in_pieces_and_needs_them_all(folder):
 
 def test_racing_writers_never_show_a_partial_entry():
     contents, seen = [bytes([i]) * 100_000 for i in range(8)], []
+    misses = [None] * (os.name == "nt")  # there, a file can't be opened while it is replaced
 
     def race(content):
         for _ in range(10):
             disk_cache.put("key", content)
-            seen.append(disk_cache.get("key") in contents)
+            seen.append(disk_cache.get("key") in contents + misses)
 
     threads = [threading.Thread(target=race, args=(content,)) for content in contents]
     for thread in threads:

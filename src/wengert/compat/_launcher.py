@@ -52,7 +52,7 @@ def _run_module(name: str, *, set_argv: bool) -> None:
 
 
 def _run_path(path: str, namespace: dict[str, Any]) -> None:
-    absolute = os.path.join(os.getcwd(), path)
+    absolute = os.path.abspath(path) if os.name == "nt" else os.path.join(os.getcwd(), path)
     if pkgutil.get_importer(absolute) is not None:
         # A directory or a zip archive.
         _set_program_directory(absolute, always=True)
@@ -104,7 +104,7 @@ def _compile(source: str | bytes, filename: str) -> Any:
 
 
 def _run_standard_input(namespace: dict[str, Any]) -> None:
-    _set_program_directory("")
+    _set_program_directory(os.getcwd() if os.name == "nt" and sys.argv[0] == "-" else "")
     if sys.stdin.isatty():
         getattr(sys, "__interactivehook__", lambda: None)()
         importlib.import_module("code").interact(local=namespace, exitmsg="")

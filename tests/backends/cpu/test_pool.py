@@ -95,7 +95,12 @@ def test_parking_big_stacks_and_the_thread_count(threads):
     module.define(main, "main")
     library, total = engine.load(module), np.zeros(1, np.int64)
     function = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.address("main"))
-    assert function(total.ctypes.data) == threads
+    before = threading.stack_size(8 << 20)  # the caller runs tasks too
+    try:
+        with ThreadPoolExecutor(1) as caller:
+            assert caller.submit(function, total.ctypes.data).result() == threads
+    finally:
+        threading.stack_size(before)
     assert total[0] == 320
 
 

@@ -20,7 +20,8 @@ def _build(module: Module) -> None:
     module.optimize = False
     f = module.function(None, PTR, PTR)
     callee, context = f.arguments
-    with f.when(~is_main_thread(f) & ~is_worker(f)):
+    is_deep = is_worker(f) | is_main_thread(f) if calls.MAIN_STACK_IS_DEEP else is_worker(f)
+    with f.when(~is_deep):
         handle = f.allocate(8)
         with f.when(start_thread(f, callee, context, handle)):
             calls.join_thread(f, handle)

@@ -9,6 +9,7 @@ from wengert._impl.backends.llvm.types import I32, I64, PTR
 from wengert._impl.backends.llvm.values import Value
 
 THREAD_KEY = I64 if sys.platform == "darwin" else I32  # pthread_key_t
+MAIN_STACK_IS_DEEP = True
 _SIGINT = 2
 _SIGACTION_BYTES = 256  # more than any platform's, all of which start with the handler
 _HUGE_PAGES_FROM = 4 << 20

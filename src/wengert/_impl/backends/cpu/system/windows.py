@@ -7,6 +7,7 @@ from wengert._impl.backends.llvm.types import I32, I64, PTR
 from wengert._impl.backends.llvm.values import Value
 
 THREAD_KEY = I32
+MAIN_STACK_IS_DEEP = False  # python.exe asks for 2 MB
 _SIGINT, _SIG_GET = 2, 2
 _FOR_EVER, _STACK_IS_RESERVED = -1, 0x10000
 
