@@ -2,7 +2,8 @@
 
     python benchmarks/memory_budget.py [STEPS]
 
-It needs `jax` and `equinox`, whose loop is given as many snapshots. Each row is its own process.
+It needs `jax` and `equinox`, whose loop is given as many snapshots, and a tenth of the steps.
+Each row is a process of its own.
 """
 
 import resource
@@ -10,11 +11,11 @@ import subprocess
 import sys
 import time
 
-BUDGET = 100 * 2**20
+BUDGET, PEER = 80 * 2**20, "Equinox on JAX"
 
 
 def measure(side, steps):
-    jax = __import__("jax" if side == "Equinox on JAX" else "wengert")
+    jax = __import__("jax" if side == PEER else "wengert")
     jnp, lax = jax.numpy, jax.lax
 
     def step(x, w):  # a ring of coupled phases
@@ -44,15 +45,19 @@ def measure(side, steps):
         times.append(time.perf_counter() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     ratio, slope = times[1] / times[0], result[1]
-    print(f"{side:16}{times[0]:12.1f}{times[1]:13.1f}{ratio:7.1f}{peak:13.0f}{slope:14.1f}")
+    print(
+        f"{side:16}{steps:8}{times[0]:12.1f}{times[1]:13.1f}{ratio:7.1f}{peak:13.0f}{slope:14.1f}"
+    )
 
 
 if __name__ == "__main__":
     if len(sys.argv) == 3:
         sys.exit(measure(sys.argv[2], int(sys.argv[1])))
     print(
-        f"{'':16}{'forward, s':>12}{'gradient, s':>13}{'ratio':>7}{'process, MB':>13}{'slope':>14}",
+        f"{'':16}{'steps':>8}{'forward, s':>12}{'gradient, s':>13}{'ratio':>7}{'process, MB':>13}{'slope':>14}",
         flush=True,
     )
-    for side in "scan", "while_loop", "Equinox on JAX":
-        subprocess.run([sys.executable, __file__, *(sys.argv[1:] or ["100000"]), side], check=True)
+    long = int(sys.argv[1]) if sys.argv[1:] else 100_000
+    rows = [("scan", long), ("while_loop", long), ("while_loop", long // 10), (PEER, long // 10)]
+    for side, steps in rows:
+        subprocess.run([sys.executable, __file__, str(steps), side], check=True)

@@ -73,9 +73,10 @@ def register_ffi_target(
     if platform.lower() not in ("cpu", "host"):
         return
     stages = dict(fn) if isinstance(fn, Mapping) else {"execute": fn}
+    stages = {stage: x for stage, x in stages.items() if x is not None}
     if "execute" not in stages or stages.keys() - ffi_abi.STAGES[3 * (api_version == 0) :]:
         raise ValueError(f"A handler needs 'execute', and may have {ffi_abi.STAGES[:-1]} too.")
-    addresses = {stage: _address(x) for stage, x in stages.items() if x is not None}
+    addresses = {stage: _address(x) for stage, x in stages.items()}
     target = Target(addresses, api_version == 0, fn)
     if targets.setdefault(name, target)[:2] != target[:2]:
         raise ValueError(f"Another function is already registered as the FFI target {name!r}.")
@@ -105,6 +106,8 @@ def include_dir() -> NoReturn:
 
 
 def _orders(layouts: Sequence[Any] | None, count: int, step: int = 1) -> list[Any]:
+    if layouts is not None and len(layouts) != count:
+        raise ValueError(f"There are {len(layouts)} layouts for {count} arrays.")
     orders = [getattr(x, "major_to_minor", x) for x in layouts or [None] * count]
     return [None if x is None else tuple(x)[::step] for x in orders]
 
@@ -209,21 +212,17 @@ def ffi_lowering(
     def rule(ctx: Any, /, *operands: Any, **params: Any) -> list[Any]:
         layouts = _orders(operand_layouts, len(operands), -1)
         layouts += _orders(result_layouts, len(ctx.avals_out), -1)
-        attributes, options = (
-            {**(backend_config or {}), **params},
-            (operand_output_aliases, has_side_effect),
-        )
+        attributes = {**(backend_config or {}), **params}
+        options = operand_output_aliases, has_side_effect
         return _bind(call_target_name, operands, attributes, ctx.avals_out, layouts, *options)
 
     return rule
 
 
 def _batch(args: Sequence[Any], axes: Sequence[Any], **params: Any) -> tuple[Any, list[int]]:
-    method, size, is_mapped = (
-        params["vmap_method"],
-        batch_size(args, axes),
-        [x is not None for x in axes],
-    )
+    method = params["vmap_method"]
+    size = batch_size(args, axes)
+    is_mapped = [x is not None for x in axes]
     if method is None:
         message = f"vmap of the FFI call {params['target']} needs a vmap_method of {VMAP_METHODS}."
         raise NotImplementedError(at_user_line(message))

@@ -110,3 +110,10 @@ def test_a_slow_compilation_says_so_on_a_terminal(is_terminal, monkeypatch, caps
     jax.jit(shifted)(1.0)
     expected = "wengert: compiling jit(shifted), 2 operations\n"
     assert capsys.readouterr().err == expected * is_terminal
+
+
+def test_a_trace_outlives_a_change_of_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with jax.profiler.trace("logs"):
+        monkeypatch.chdir(tmp_path / "logs")
+    assert list(tmp_path.glob("logs/plugins/profile/*/*.json.gz"))

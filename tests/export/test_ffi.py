@@ -102,3 +102,11 @@ def test_a_plain_c_function(run):
     assert list(run(ffi.ffi_call(name, [X[0, 0]] * 2))(3.0, 4.0)) == [7, 12]
     with pytest.raises(ValueError, match="already registered"):
         ffi.register_ffi_target(name, type(sum_and_product)(print), api_version=0)
+
+
+def test_layouts_are_counted_and_a_handler_must_execute():
+    x = jnp.ones((2, 2))
+    with pytest.raises(ValueError, match="2 layouts for 1 arrays"):
+        jax.ffi.ffi_call("any", x, input_layouts=[(0, 1), (1, 0)])(x)
+    with pytest.raises(ValueError, match="needs 'execute'"):
+        jax.ffi.register_ffi_target("nothing", {"execute": None})

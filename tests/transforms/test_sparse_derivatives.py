@@ -154,3 +154,23 @@ def test_nothing_to_find_and_what_is_refused():
         jax.sparse_jacobian(jnp.sin)(jnp.arange(3))
     with pytest.raises(ValueError, match="It is dense"):
         jax.sparse_jacobian(lambda x: x - x.mean())(jnp.ones(100_000))
+
+
+def test_custom_rules_that_are_not_true_derivatives():
+    reverse = jax.custom_vjp(lambda x: x)
+    reverse.defvjp(lambda x: (reverse(x), None), lambda _, t: (-t,))
+    double = jax.custom_jvp(lambda x: x)
+    double.defjvp(lambda primals, tangents: (double(*primals), 2 * tangents[0]))
+    x = jnp.arange(1.0, 7)
+    for rule in reverse, double:
+        product = lambda x, rule=rule: rule(x) * x
+        assert_allclose(jax.sparse_jacobian(product)(x).todense(), jax.jacrev(product)(x))
+    plain = jax.custom_gradient(lambda x: (x, lambda t: -t))
+    for rule in plain, double:
+        arrow = lambda x, rule=rule: rule(x[0]) * jnp.sum(x[1:] ** 2)
+        assert_allclose(jax.sparse_hessian(arrow)(x).todense(), jax.hessian(arrow)(x))
+
+
+def test_an_infinite_slope_stays_in_its_row():
+    found = jax.sparse_jacobian(lambda x: jnp.append(jnp.sqrt(x), x.sum()))(jnp.arange(8.0))
+    assert_array_equal(found.todense()[-1], 1)

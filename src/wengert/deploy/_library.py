@@ -64,10 +64,8 @@ def write_library(
             core = cores[name] = define_core(module, sealed.jaxpr, sealed.data, options)
         inputs = list(zip(stage._program.argument_names(), sealed.jaxpr.in_avals))
         results = (f"result{x}" for x in leaf_paths(stage.out_tree))
-        outputs, symbols = (
-            list(zip(results, sealed.jaxpr.out_avals)),
-            exported_names(name, core, threads),
-        )
+        outputs = list(zip(results, sealed.jaxpr.out_avals))
+        symbols = exported_names(name, core, threads)
         parts.append(declarations(name, symbols, inputs, outputs, core.workspace_bytes))
     code = object_file(module, cores, threads)
     libraries = ["-llapack", "-lblas"] * lapack + ["-lm"] + ["-lpthread"] * threads

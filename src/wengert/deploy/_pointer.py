@@ -73,25 +73,25 @@ def function_pointer(lowered: Any, signature: str | None = None) -> FunctionPoin
     if signature is not None and signature not in _SCALAR_FORMS:
         raise ValueError(f"signature must be None or one of {list(_SCALAR_FORMS)}.")
     sealed, module = sealed_alone(lowered, "given a C pointer"), Module(host_target())
-    count = signature and _count_of_numbers(sealed.jaxpr, signature)
+    count = None if signature is None else _count_of_numbers(sealed.jaxpr, signature)
     with sealed.settings():
         core = define_core(module, sealed.jaxpr, sealed.data, Options.from_flags(module.target))
     if any(isinstance(x, HostImport) for x in module.dependencies.values()):
         raise NotImplementedError("A function that calls back into Python can't have a C pointer.")
     f = module.function(I32, PTR, PTR)
     f.return_(call_core(f, core, core.workspace_bytes <= STACK_BYTES))
-    name, prototype = (
-        module.define(f, "wengert_general"),
-        ctypes.CFUNCTYPE(ctypes.c_int, _VOID, _VOID),
-    )
+    name = general = module.define(f, "wengert_general")
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, _VOID, _VOID)
     if signature is not None:
-        define_scalar_form(module, name, name := "wengert_scalar", count, "void" in signature)  # type: ignore[arg-type]
+        name = "wengert_scalar"
+        define_scalar_form(module, general, name, count, "void" in signature)
         prototype = ctypes.CFUNCTYPE(_DOUBLE, *_SCALAR_FORMS[signature])
     f = module.function(None)
     if core.prepare is not None:
         f.call(core.prepare, None)
     module.define(f, "wengert_start")
-    free_spare(f := module.function(None), core)
+    f = module.function(None)
+    free_spare(f, core)
     module.define(f, "wengert_stop")
     code = (engine.compile_object(module),)
     library = engine.link(code, module.exports, module.dependencies, module.target)

@@ -102,10 +102,8 @@ class _JetTrace(Trace):
         return self._finished(self._joined(results, rule))
 
     def _applied(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
-        apply, primals = (
-            functools.partial(primitive.bind, **params),
-            [self.term(x, 0) for x in args],
-        )
+        apply = functools.partial(primitive.bind, **params)
+        primals = [self.term(x, 0) for x in args]
         listed = lambda x: x if primitive.multiple_results else [x]
         name, term = primitive.name if primitive.is_builtin else "", self.term
         with use_trace(self.parent):

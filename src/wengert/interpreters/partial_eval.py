@@ -68,10 +68,8 @@ def trace_to_jaxpr_nounits(
         return results
 
     rest = partial_eval_flat(apply, [pval.get_aval() for pval in where_not(pvals, known)], forced)
-    later, now = (
-        map(PartialVal.unknown, rest.jaxpr.out_avals),
-        map(PartialVal.known, rest.known_results),
-    )
+    later = map(PartialVal.unknown, rest.jaxpr.out_avals)
+    now = map(PartialVal.known, rest.known_results)
     closed = raised(rest.jaxpr, rest.residuals)
     return closed.jaxpr, merge(rest.unknown_out, later, now), closed.consts
 

@@ -160,10 +160,8 @@ def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[NDAr
     (half, above, below), _ = normalised(jnp.stack([first / 2 - second / 2, above, below]), [0])
     shift = _complex(half) + jnp.sqrt(_complex(where(is_block, half * half + above * below, 1)))
     length = _complex(jnp.hypot(abs(shift), abs(below)))
-    cosine, sine = (
-        where(is_block, shift / length - 1, 0),
-        where(is_block, _complex(below) / length, 0),
-    )
+    cosine = where(is_block, shift / length - 1, 0)
+    sine = where(is_block, _complex(below) / length, 0)
     middle = 1 + padded(conj(cosine), (0, 1)) + padded(cosine, (1, 0))
     sine, offset = as_column(padded(sine, (0, 1))), offsets(T.shape)
     beside = where(offset == 1, conj(sine), where(offset == -1, -transposed(sine), 0))

@@ -78,10 +78,8 @@ def _taper(window: Any, size: int, dtype: Any) -> NDArray:
 
 
 def _step_and_length(size: int, noverlap: int | None, nfft: int | None) -> tuple[int, int]:
-    overlap, length = (
-        size // 2 if noverlap is None else int(noverlap),
-        size if nfft is None else int(nfft),
-    )
+    overlap = size // 2 if noverlap is None else int(noverlap)
+    length = size if nfft is None else int(nfft)
     if size < 1:
         raise ValueError(f"nperseg must be a positive integer, got {size}.")
     if overlap >= size:

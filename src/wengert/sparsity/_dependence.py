@@ -73,7 +73,7 @@ class _Analysis:
     def _apply(self, eqn: Equation, operands: Values) -> Values:
         primitive, params = eqn.primitive, eqn.params
         if primitive.control is Control.CALL:
-            return self.run(params["jaxpr"], operands)
+            return self.run(next(iter(eqn.inner_jaxprs())), operands)
         if not any(map(is_tangent, operands)):
             return _folded(eqn, operands)
         if primitive.movement is Movement.IDENTITY:
@@ -181,10 +181,11 @@ class _Analysis:
         starts = np.cumsum([0, *(aval.size for aval in where(body.in_avals, linear))])
         results: Values = []
         for rows in _apart(step, [x.size for x in body.out_avals])[carried:]:
+            if rows is None:
+                results.append(None)
+                continue
             parts = []
-            for i, start, stop in (
-                zip(np.flatnonzero(linear), starts, starts[1:]) if rows is not None else ()
-            ):
+            for i, start, stop in zip(np.flatnonzero(linear), starts, starts[1:]):
                 local = rows[:, start:stop]
                 if i < eqn.params["num_consts"]:
                     each = np.tile(np.arange(local.shape[0]), length)
@@ -193,7 +194,7 @@ class _Analysis:
                     check_entries(length * local.nnz)
                     blocks = sparse.kron(sparse.eye_array(length, dtype=bool), local, format="csr")
                     parts.append(through(blocks.astype(bool), operands[i]))
-            results.append(union(parts) if parts else None)
+            results.append(union(parts))
         return results
 
 

@@ -25,7 +25,7 @@ from wengert._impl.core.jaxpr import Jaxpr
 from wengert._impl.core.staging import stage_closed
 from wengert._impl.transforms.jvp import jvp_jaxpr
 from wengert.experimental.sparse import BCOO
-from wengert.sparsity._colouring import colour, colour_symmetric
+from wengert.sparsity._colouring import Colouring, colour, colour_symmetric
 from wengert.sparsity._dependence import dependences
 
 _MOST_AT_ONCE = 1 << 24  # elements of the inputs and outputs, over the passes that run together
@@ -33,6 +33,10 @@ _MOST_AT_ONCE = 1 << 24  # elements of the inputs and outputs, over the passes t
 
 def _starts(avals: Sequence[ShapedArray]) -> np.ndarray:
     return np.cumsum([0, *(aval.size for aval in avals)])
+
+
+def _coordinates(flat: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
+    return list(np.unravel_index(flat, shape)) if shape else []
 
 
 def _is_transposable(function: Callable[..., Any], avals: Sequence[ShapedArray]) -> bool:
@@ -46,7 +50,7 @@ def _is_transposable(function: Callable[..., Any], avals: Sequence[ShapedArray])
 class _Plan:
     """How to get the Jacobian of a jaxpr, by its `chosen` inputs, block by block."""
 
-    def __init__(self, jaxpr: Jaxpr, chosen: list[bool], is_hessian: bool) -> None:
+    def __init__(self, jaxpr: Jaxpr, chosen: list[bool], may_mirror: bool) -> None:
         self._jaxpr, self._chosen = jaxpr, chosen
         self._inputs, self._outputs = where(jaxpr.in_avals, chosen), jaxpr.out_avals
         forward, _ = jvp_jaxpr(jaxpr, chosen, [True] * len(self._outputs))
@@ -59,7 +63,7 @@ class _Plan:
             backward = stage_closed(self._pulled, jaxpr.in_avals + self._outputs)
             pattern = dependences(backward, others + [True] * len(self._outputs)).T.tocsr()
         self._pattern = pattern
-        self._is_symmetric = is_hessian and not (pattern != pattern.T).nnz
+        self._is_symmetric = may_mirror and not (pattern != pattern.T).nnz
         self._pattern.sort_indices()
         self._rows, self._columns = self._pattern.tocoo().coords
         self.blocks = list(self._blocks())
@@ -72,19 +76,9 @@ class _Plan:
             columns = self._columns[first:last]
             for operand, left, right in zip(self._inputs, column_starts, column_starts[1:]):
                 entries = first + np.flatnonzero((columns >= left) & (columns < right))
-                places = (
-                    (self._rows[entries] - top, result),
-                    (self._columns[entries] - left, operand),
-                )
-                indices = np.empty((len(entries), result.ndim + operand.ndim), np.int32)
-                axes = (
-                    x
-                    for flat, aval in places
-                    if aval.ndim
-                    for x in np.unravel_index(flat, aval.shape)
-                )
-                for i, axis in enumerate(axes):
-                    indices[:, i] = axis
+                axes = _coordinates(self._rows[entries] - top, result.shape)
+                axes += _coordinates(self._columns[entries] - left, operand.shape)
+                indices = np.array(axes, np.int32).reshape(len(axes), len(entries)).T
                 aval = result.with_shape(result.shape + operand.shape)
                 yield aval, entries, from_numpy(indices, indices.dtype)
 
@@ -96,36 +90,49 @@ class _Plan:
         return list(vjp(self._function(args), *where(args, self._chosen))[1](cotangents))
 
     @functools.cached_property
+    def colouring(self) -> Colouring:
+        if self._is_symmetric:
+            return colour_symmetric(self._pattern)
+        colouring = colour(self._pattern, self._has_forward_mode, True)
+        if self._has_forward_mode and colouring.by_row.any():
+            if not _is_transposable(self._pulled, self._jaxpr.in_avals + self._outputs):
+                return colour(self._pattern, True, False)
+        return colouring
+
+    @property
+    def passes(self) -> tuple[int, int]:
+        """How many there are of forward mode, and of reverse mode."""
+        forward, reverse = (int(x.max(initial=-1)) + 1 for x in self.colouring[:2])
+        return forward, 0 if self._is_symmetric else reverse
+
+    @functools.cached_property
     def values(self) -> Callable[..., list[Any]]:
         """A compiled function of the jaxpr's inputs, which gives the data of each block."""
-        if self._is_symmetric:
-            colouring = colour_symmetric(self._pattern)
-        else:
-            colouring = colour(self._pattern, self._has_forward_mode, True)
-            avals = self._jaxpr.in_avals + self._outputs
-            if colouring.by_row.any() and self._has_forward_mode:
-                if not _is_transposable(self._pulled, avals):
-                    colouring = colour(self._pattern, True, False)
-        self.passes = colouring.of_columns.max(initial=-1) + 1, 0
-        if not self._is_symmetric:
-            self.passes = self.passes[0], colouring.of_rows.max(initial=-1) + 1
+        colouring, (forward_passes, reverse_passes) = self.colouring, self.passes
         height, width = self._pattern.shape
         by_column = colouring.of_columns[self._columns].astype(np.int64) * height + self._rows
         by_row = colouring.of_rows[self._rows].astype(np.int64) * width + self._columns
-        by_row += 0 if self._is_symmetric else self.passes[0] * height
+        by_row += 0 if self._is_symmetric else forward_passes * height
         places = np.where(colouring.by_row, by_row, by_column)
         if places.max(initial=0) > np.iinfo(np.int32).max:
             raise ValueError(at_user_line("This derivative is too dense to be found by colouring."))
 
         def sparse_derivative(*args: Any) -> list[Any]:
             function, xs, parts = self._function(args), where(args, self._chosen), []
-            if self.passes[0]:
-                push = lambda seeds: jvp(function, xs, seeds)[1]
+
+            def push(chosen: list[Any]) -> Any:
+                return jvp(function, xs, [y.astype(x.dtype) for x, y in zip(xs, chosen)])[1]
+
+            def pull(chosen: list[Any]) -> Any:
+                """A selection, so that an infinite slope in another row gives no NaN here."""
+                kept = lambda *xs: [jnp.where(c, y, 0) for c, y in zip(chosen, function(*xs))]
+                results, pull_back = vjp(kept, *xs)
+                return pull_back(list(map(jnp.ones_like, results)))
+
+            if forward_passes:
                 parts.append(self._products(push, colouring.of_columns, self._inputs))
-            if self.passes[1]:
-                parts.append(
-                    self._products(vjp(function, *xs)[1], colouring.of_rows, self._outputs)
-                )
+            if reverse_passes:
+                parts.append(self._products(pull, colouring.of_rows, self._outputs))
             found = jnp.concatenate(parts) if parts else jnp.zeros(1)
             take = lambda entries: found.at[places[entries].astype(np.int32)].get(
                 mode="promise_in_bounds", wrap_negative_indices=False
@@ -137,11 +144,11 @@ class _Plan:
     def _products(
         self, linear: Callable[[list[Any]], Any], colours: np.ndarray, avals: Sequence[ShapedArray]
     ) -> Any:
-        """`linear` of the sum of each colour's unit vectors, all in one flat array."""
+        """`linear` of the elements that have each colour, all in one flat array."""
         pieces = np.split(colours, _starts(avals)[1:-1])
 
         def one_pass(chosen: Any) -> Any:
-            seeds = [(chosen == x.reshape(a.shape)).astype(a.dtype) for x, a in zip(pieces, avals)]
+            seeds = [chosen == x.reshape(a.shape) for x, a in zip(pieces, avals)]
             return jnp.concatenate([x.ravel() for x in linear(seeds)])
 
         every = jnp.arange(colours.max() + 1, dtype=np.int32)
@@ -149,6 +156,16 @@ class _Plan:
         if len(every) <= at_once:
             return vmap(one_pass)(every).ravel()
         return map_(one_pass, every, batch_size=at_once).ravel()
+
+
+def _of_hessian(jaxpr: Jaxpr, chosen: list[bool], out_tree: PyTreeDef) -> _Plan:
+    def gradient(*args: Any) -> list[Any]:
+        value = lambda xs: out_tree.unflatten(jaxpr(*merge(chosen, xs, where_not(args, chosen))))
+        return list(grad(value)(where(args, chosen)))
+
+    # A custom rule need not be a true derivative, so the matrix need not be symmetric.
+    has_rules = any(x.name.startswith("custom_") for x in jaxpr.primitives)
+    return _Plan(stage_closed(gradient, jaxpr.in_avals), chosen, not has_rules)
 
 
 def _is_traced(leaf: Any) -> bool:
@@ -204,8 +221,7 @@ class SparseDerivative:
             given = dict(zip(numbers, chosen if isinstance(self._argnums, Sequence) else [chosen]))
             remaining = iter(others)
             ordered = [given[i] if i in given else next(remaining) for i in range(len(args))]
-            function = self._fun if self._order == 1 else grad(self._fun, self._argnums)
-            return function(*ordered, **keywords)
+            return self._fun(*ordered, **keywords)
 
         avals = tuple(x.aval for x in operands)
         variant = (
@@ -221,7 +237,13 @@ class SparseDerivative:
         )
         self._check("results", jaxpr.out_avals)
         chosen = [0 <= i - len(consts) < len(xs) for i in range(len(jaxpr.invars))]
-        plan = jaxpr.memoize("sparse plan", lambda: _Plan(jaxpr, chosen, self._order == 2))
+        if self._order == 1:
+            plan = jaxpr.memoize("sparse plan", lambda: _Plan(jaxpr, chosen, False))
+        else:
+            plan = jaxpr.memoize(
+                "sparse plan", functools.partial(_of_hessian, jaxpr, chosen, out_tree)
+            )
+            out_tree = in_tree
         return plan, [*consts, *operands], functools.partial(_assemble, plan, out_tree, in_tree)
 
 

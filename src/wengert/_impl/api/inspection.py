@@ -49,11 +49,9 @@ class ShapeDtypeStruct:
         if isinstance(sharding, PartitionSpec):
             sharding = as_sharding(sharding)
         self.manual_axis_type, self.is_ref = manual_axis_type, is_ref
-        self.named_shape, self.sharding, self.weak_type = (
-            dict(named_shape or {}),
-            sharding,
-            weak_type,
-        )
+        self.named_shape = dict(named_shape or {})
+        self.sharding = sharding
+        self.weak_type = weak_type
 
     @staticmethod
     def like(x: Any) -> ShapeDtypeStruct:
@@ -115,10 +113,8 @@ class ShapeDtypeStruct:
 
 def describe(aval: ShapedArray) -> ShapeDtypeStruct:
     """Only a mesh with Explicit axes gives the description a sharding."""
-    struct, partition = (
-        ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type),
-        aval.partition,
-    )
+    struct = ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+    partition = aval.partition
     mesh = (partition and partition.mesh) or current_scope().mesh
     if mesh is not None and set(mesh.explicit_axes) - current_scope().manual:
         struct.sharding = aval.sharding

@@ -37,10 +37,8 @@ def _may_run_early(eqn: Equation) -> bool:
 
 
 def _work(eqn: Equation) -> int:
-    primitive, size = (
-        eqn.primitive,
-        max((x.aval.size for x in (*eqn.invars, *eqn.outvars)), default=0),
-    )
+    primitive = eqn.primitive
+    size = max((x.aval.size for x in (*eqn.invars, *eqn.outvars)), default=0)
     if primitive.multiple_results:
         inner = sum(_work(own) for body in eqn.inner_jaxprs() for own in body.eqns)
         return 16 * size + inner * eqn.params.get("length", 1)

@@ -239,10 +239,8 @@ def _is_worth_sharing(equal: Sequence[_Stretch], needed: set[Any]) -> bool:
 
 def _shared(jaxpr: Jaxpr, target: Target) -> list[Equation]:
     fixed = _fixed_equations(jaxpr, target)
-    fused, data = (
-        _fused_values(jaxpr, fixed, target),
-        [x for x in jaxpr.eqns if _is_data(x, target)],
-    )
+    fused = _fused_values(jaxpr, fixed, target)
+    data = [x for x in jaxpr.eqns if _is_data(x, target)]
     others = {*fused.values(), *data}
     stretches, by_key = [], defaultdict(list)
     for is_fixed, run in groupby((x for x in jaxpr.eqns if x not in others), fixed.__contains__):

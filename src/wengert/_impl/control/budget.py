@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ from wengert._impl.control.reversal import (
 from wengert._impl.control.while_backward import EFFECTS_IN_WHILE, repeatable
 from wengert._impl.core import hooks
 from wengert._impl.core.avals import ShapedArray, unmapped_aval
-from wengert._impl.core.jaxpr import Jaxpr, jaxprs_in
+from wengert._impl.core.jaxpr import Jaxpr, jaxprs_in, map_jaxprs
 from wengert._impl.core.primitive import Control, Primitive
 from wengert._impl.core.staging import stage_closed
 from wengert._impl.ops.broadcasting import full, iota
@@ -46,6 +47,7 @@ from wengert._impl.transforms.partial_eval import (
     Account,
     HoistingTrace,
     PartialEvalTrace,
+    Split,
     split_jaxpr,
 )
 from wengert._impl.transforms.tangents import UndefinedPrimal, Zero, add_tangents, instantiate_zeros
@@ -110,13 +112,14 @@ class _Loop:
         ]
         return _nbytes(where(known.out_avals[results:], computed[results:]) + carried)
 
-    def prepare_to_repeat(self) -> None:
+    @cached_property
+    def _quiet(self) -> dict[str, Any]:
+        """The parameters for running it again."""
         why = EFFECTS_IN_WHILE if self.length is None else _EFFECTS_IN_SCAN
-        self._quiet = self.params | {self._key: repeatable(self.body, why)}
-        self._again = split_jaxpr(self._quiet[self._key], self.unknown, self._forced)
-        if self.length is None:
-            self._quiet["cond_jaxpr"] = repeatable(self.params["cond_jaxpr"], why)
-            self._test = split_jaxpr(self.params["cond_jaxpr"], self.unknown).known
+        return map_jaxprs(lambda jaxpr: repeatable(jaxpr, why), self.params)
+
+    def quiet_split(self) -> Split:
+        return split_jaxpr(self._quiet[self._key], self.unknown, self._forced)
 
     def _position(self, step: Any) -> Any:
         return self.length - 1 - step if self.params.get("reverse") else step
@@ -132,7 +135,9 @@ class _Loop:
         ys = [hooks.zeros(unmapped_aval(self.length, 0, y)) for y in body.out_avals[len(first) :]]
 
         def goes_on(step: Any, carry: Arrays) -> Any:
-            return self._test(*consts, *carry)[0] if self.length is None else step < self.length
+            if self.length is not None:
+                return step < self.length
+            return split_jaxpr(self.params["cond_jaxpr"], self.unknown).known(*consts, *carry)[0]
 
         def one_step(values: Any) -> Any:
             _, step, carry, ys = values
@@ -165,10 +170,10 @@ class _Loop:
         return where(results, self.split.unknown_out)
 
     def transpose(
-        self, known: Arrays, kept: Arrays, cotangents: Sequence[Any], depth: int
+        self, split: Split, known: Arrays, kept: Arrays, cotangents: Sequence[Any], depth: int
     ) -> Arrays:
         (consts, first, xs), (steps, starts, *snapshots) = split_list(known, self.known_sizes), kept
-        split, (num_sums, num_carry) = self._again, self._linear_sizes
+        num_sums, num_carry = self._linear_sizes
         linear_avals = where(self.body.in_avals, self.unknown)
         of_carry, of_ys = split_list(cotangents, [num_carry])
         nonzero = nonzero_flags(of_ys)
@@ -215,12 +220,14 @@ class _Loop:
 def _with_snapshots(
     trace: PartialEvalTrace, loop: _Loop, args: Sequence[Any], slots: int, depth: int
 ) -> Arrays:
-    loop.prepare_to_repeat()
     known, linear = where_not(args, loop.unknown), where(args, loop.unknown)
     results, kept = loop.forward(known, slots)
     operands, sizes = [*known, *kept, *linear], [len(known), len(kept)]
     tangents = lambda *given: loop.tangents(*split_list(given, sizes)[::2])
-    transpose = lambda xs, given: loop.transpose(xs[: sizes[0]], xs[sizes[0] :], given, depth)
+    split = loop.quiet_split()  # now, while the loops inside it have their budget
+    transpose = lambda xs, given: loop.transpose(
+        split, xs[: sizes[0]], xs[sizes[0] :], given, depth
+    )
     params = {
         "call_jaxpr": stage_closed(tangents, [x.aval for x in operands]),
         "backward": Rule("a loop within a memory budget", transpose),
@@ -256,11 +263,11 @@ def _split_loop(
     if loop.length is not None and loop.length > np.iinfo(INDEX).max // 4:
         raise ValueError(at_user_line(f"{loop.length} steps are too many for a memory budget."))
     room = (available - step) // max(carry, 1) - 3
-    most = _MOST_WHEN_OPEN if loop.length is None else math.isqrt(loop.length) + 1
-    slots = max(1, min(share // max(carry, 1), room // 2, most))
-    most = _MOST_WHEN_OPEN if loop.length is None else -(-loop.length // slots)
+    most_slots = _MOST_WHEN_OPEN if loop.length is None else math.isqrt(loop.length) + 1
+    slots = max(1, min(share // max(carry, 1), room // 2, most_slots))
+    deepest = _MOST_WHEN_OPEN if loop.length is None else -(-loop.length // slots)
     account.kept += slots * carry
-    return _with_snapshots(trace, loop, args, slots, max(1, min(room - slots, most)))
+    return _with_snapshots(trace, loop, args, slots, max(1, min(room - slots, deepest)))
 
 
 def within_budget(
@@ -271,9 +278,9 @@ def within_budget(
     inner = [x for jaxpr in jaxprs_in(params) for x in jaxpr.primitives if x.control in _LOOPS]
     if primitive.name == "while_backward" or not (is_loop or inner):
         return _as_usual(trace, primitive, args, params)
-    # The budget is divided among a loop and those inside it, among branches, or among elements.
-    parts = params.get("size") or len(params.get("branches", [0]))
-    parts = 2 if is_loop and inner else parts
+    copies = params["size"] if primitive.control is Control.MAP else 1
+    # The budget is divided between a loop and those inside it, or among branches or elements.
+    parts = 1 + bool(inner) if is_loop else max(copies, 1) * len(list(jaxprs_in(params)))
     account.offer, account.inner = max(budget - account.kept, 0) // parts, {}
     try:
         if is_loop:
@@ -281,7 +288,7 @@ def within_budget(
             account.loops += 1
             return results
         results = _as_usual(trace, primitive, args, params)
-        account.kept += params.get("size", 1) * sum(x.kept for x in account.inner.values())
+        account.kept += copies * sum(x.kept for x in account.inner.values())
         account.loops += sum(x.loops for x in account.inner.values())
         return results
     except BudgetError as error:

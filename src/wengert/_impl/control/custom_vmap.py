@@ -141,10 +141,8 @@ def _flat_rule(rule: Callable[..., Any], in_tree: PyTreeDef, body: Body) -> Batc
     def checked(pair: Any, size: int) -> Batched:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise TypeError(at_user_line(f"The {producer} must return (outputs, out_batched)."))
-        (results, tree), (flags, flag_tree) = (
-            flatten_results(pair[0], producer),
-            tree_flatten(pair[1]),
-        )
+        (results, tree) = flatten_results(pair[0], producer)
+        (flags, flag_tree) = tree_flatten(pair[1])
         if tree != flag_tree:
             raise ValueError(
                 at_user_line(

@@ -41,7 +41,7 @@ from wengert._impl.ops.markers import OVER_GAPS, name_p
 from wengert._impl.ops.reduce import reduce_or_p
 from wengert._impl.transforms.jvp import nonzero_flags
 from wengert._impl.transforms.tangents import UndefinedPrimal, Zero, is_undefined_primal
-from wengert._impl.transforms.transpose import backward_pass
+from wengert._impl.transforms.transpose import backward_pass, may_discard
 
 _BOOL = np.dtype(np.bool_)
 _MOST_TERMS = 4
@@ -65,7 +65,7 @@ class _Condition:
         self.value = value
 
 
-Term = tuple[_Condition, bool]  # and the value that it has where an element is live
+Term = tuple[_Condition, bool]  # a condition, and its value where an element is live
 Mask = tuple[Term, ...]
 Needs = dict[Var, Need]  # of each linear variable
 Rule = Callable[..., Sequence[Any]]
@@ -118,7 +118,7 @@ def _needs(jaxpr: Jaxpr, of_inputs: tuple[Need | None, ...]) -> Needs:
             if eqn.primitive is name_p and eqn.params["name"] == OVER_GAPS:
                 need = Need.EVERYTHING
             elif not need:
-                need = Need(_risky_factor(eqn, needs) is not None)
+                need = Need.NOTHING if _risky_factor(eqn, needs) is None else Need.SELECTIONS
             elif not _passes_masks(eqn, need):
                 need = Need.NOTHING
             needs.update(dict.fromkeys(eqn.outvars, need))
@@ -135,10 +135,6 @@ def _mask_of(live: Any) -> Mask:
     return ((_Condition(live), True),)
 
 
-def _has_sources(jaxpr: Jaxpr) -> bool:
-    return select_n_p in jaxpr.primitives or name_p in jaxpr.primitives
-
-
 class Discards:
     """The masks of one backward pass."""
 
@@ -153,6 +149,9 @@ class Discards:
         if self._needs.get(var):
             self._masks[var] = self._either(self._masks[var], mask) if var in self._masks else mask
 
+    def mask_of(self, var: Var) -> Mask:
+        return self._masks.get(var, ())
+
     def pull(
         self, eqn: Equation, rule: Rule, cotangents: list[Any], operands: list[Any]
     ) -> tuple[Sequence[Any], Sequence[Mask]]:
@@ -162,7 +161,7 @@ class Discards:
         if _is_call(eqn) and (
             any(masks)
             or Need.EVERYTHING in wanted
-            or (any(wanted) and _has_sources(eqn.params["jaxpr"]))
+            or (any(wanted) and may_discard(eqn.params["jaxpr"]))
         ):
             return self._call(eqn, wanted, cotangents, masks, operands)
         if masks and masks[0] and (position := _risky_factor(eqn, self._needs)) is not None:
@@ -294,7 +293,7 @@ def _transposed(
             merge(nonzero, given, map(Zero, where_not(jaxpr.out_avals, nonzero))),
             discards,
         )
-        masks = [discards._masks.get(var, ()) for var in jaxpr.invars]
+        masks = [discards.mask_of(var) for var in jaxpr.invars]
         nonzero_in.extend(nonzero_flags(pulled))
         masked_in.extend(map(bool, masks))
         return where(pulled, nonzero_in) + [discards.value(mask) for mask in masks if mask]

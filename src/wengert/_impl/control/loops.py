@@ -195,10 +195,8 @@ def _scan(
     length = _scan_length(rows, length)
     if config.disable_jit.value and length:
         return _scan_in_python(f, init, rows, xs_tree, range(length)[:: -1 if reverse else 1])
-    in_tree, slices = (
-        treedef_tuple([carry_tree, xs_tree]),
-        [mapped_aval(length, 0, x.aval) for x in rows],
-    )
+    in_tree = treedef_tuple([carry_tree, xs_tree])
+    slices = [mapped_aval(length, 0, x.aval) for x in rows]
     body, carry = _settle_carry(
         "scan",
         lambda avals: trace_body(

@@ -238,10 +238,8 @@ def _batch(axis: BatchAxis, args: Any, axes: Any, **params: Any) -> Any:
     jaxpr, num_carry = params["jaxpr"], params["num_carry"]
     if all(position is None for position in axes) and not axis.is_used_by(jaxpr):
         return scan_p.bind(*args, **params), [None] * len(jaxpr.outvars)
-    (consts, carry, xs), (const_axes, carry_axes, xs_axes) = (
-        _groups(args, params),
-        _groups(axes, params),
-    )
+    (consts, carry, xs) = _groups(args, params)
+    (const_axes, carry_axes, xs_axes) = _groups(axes, params)
     slice_axes = leading_axes([position is not None for position in xs_axes])
     batched = fixed_point(
         [position is not None for position in carry_axes],

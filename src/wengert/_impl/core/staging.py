@@ -181,10 +181,8 @@ class StagingTrace(Trace):
         result = compute()
         if type(self) is StagingTrace and (parts := self.eqns[start:]):
             results = result if isinstance(result, list | tuple) else [result]
-            invars, outvars = (
-                list(map(self._known_atom, args)),
-                list(map(self._known_atom, results)),
-            )
+            invars = list(map(self._known_atom, args))
+            outvars = list(map(self._known_atom, results))
             if None not in invars and all(type(x) is Var and x not in invars for x in outvars):
                 whole = Composition(name, invars, outvars, params, len(parts))
                 for eqn in parts:

@@ -54,10 +54,8 @@ def _substitute(
 
     def step(i: Any, x: Any) -> Any:
         k, rows = i if lower else n - 1 - i, positions(x.shape, -2)
-        column, row = (
-            dynamic_slice_in_dim(a, k, 1, a.ndim - 1),
-            dynamic_slice_in_dim(x, k, 1, x.ndim - 2),
-        )
+        column = dynamic_slice_in_dim(a, k, 1, a.ndim - 1)
+        row = dynamic_slice_in_dim(x, k, 1, x.ndim - 2)
         row = row if unit_diagonal else row / dynamic_slice_in_dim(column, k, 1, a.ndim - 2)
         return where(rows > k if lower else rows < k, x - column * row, where(rows == k, row, x))
 

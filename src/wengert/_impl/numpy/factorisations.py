@@ -234,10 +234,8 @@ def _hermitian_svd(a: Any, compute_uv: bool, subset_by_index: Any) -> Any:
     vectors, values = eigen.eigh(a)
     places = with_batch(positions(values.shape, -1), values.shape[:-1], 1)
     order = sort((abs(values), places))[1][..., ::-1][..., chosen]
-    values, vectors = (
-        take_along(values, order, a.ndim - 2),
-        take_along(vectors, as_row(order), a.ndim - 1),
-    )
+    values = take_along(values, order, a.ndim - 2)
+    vectors = take_along(vectors, as_row(order), a.ndim - 1)
     return SVDResult(vectors, abs(values), adjoint(where(as_row(values) < 0, -vectors, vectors)))
 
 
@@ -370,10 +368,8 @@ def lstsq(
     rtol = _per_matrix(rank_tolerance(a) if rcond is None else rcond, s)
     is_dropped = (s == 0) | (s < where(rtol < 0, float(dtypes.finfo(a.dtype).eps), rtol) * s[:1])
     u, scaled = stop_gradient(u), _scaled_vectors(stop_gradient(s), stop_gradient(vh), is_dropped)
-    x, rank = (
-        _apply_pseudoinverse(a, columns, u, scaled),
-        total(cast(~is_dropped, dtypes.default_int()), 0),
-    )
+    x = _apply_pseudoinverse(a, columns, u, scaled)
+    rank = total(cast(~is_dropped, dtypes.default_int()), 0)
     if numpy_resid and (m <= n or rank < n):
         residuals = full((0,), 0, s.dtype)
     else:

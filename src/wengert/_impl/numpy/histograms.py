@@ -180,10 +180,8 @@ def histogramdd(
         counts, edges = in_float64(lambda x: histogramdd(x, bins, range, weights, density), sample)
         dtype = values.dtype if density and weights is None else given.dtype
         return convert(counts, dtype), [convert(edge, values.dtype) for edge in edges]
-    bins, ranges = (
-        bins if is_sequence(bins) else [bins] * rank,
-        [None] * rank if range is None else range,
-    )
+    bins = bins if is_sequence(bins) else [bins] * rank
+    ranges = [None] * rank if range is None else range
     if len(bins) != rank or len(ranges) != rank:
         raise ValueError(f"`bins` and `range` need an entry for each of {rank} dimensions.")
     columns = list(values.T)

@@ -182,10 +182,8 @@ def indices(dimensions: Sequence[int], dtype: Any = None, sparse: bool = False) 
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[NDArray, ...]:
     """The index of the main diagonal of an array with `ndim` axes of size `n`."""
-    n, ndim = (
-        static_size(n, "`n` in jnp.diag_indices"),
-        static_int(ndim, "`ndim` in jnp.diag_indices"),
-    )
+    n = static_size(n, "`n` in jnp.diag_indices")
+    ndim = static_int(ndim, "`ndim` in jnp.diag_indices")
     if n < 0 or ndim < 0:
         raise ValueError(f"The arguments of diag_indices must be nonnegative, got {n} and {ndim}.")
     return (iota((n,), 0, dtypes.default_int()),) * ndim

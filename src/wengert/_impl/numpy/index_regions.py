@@ -221,10 +221,8 @@ class PointsInBox:
         spans = [entry if _moves(entry) else Span(0, size) for entry, size in zip(entries, sizes)]
         shape = tuple(span.length for span in spans)
         inside = [Span(0, entry.length) if _moves(entry) else entry for entry in entries]
-        self.box, self.points = (
-            Box(spans, sizes, shape, drop),
-            Points(inside, shape, selection, drop),
-        )
+        self.box = Box(spans, sizes, shape, drop)
+        self.points = Points(inside, shape, selection, drop)
 
     def read(self, x: Any, fill: Any = None) -> Any:
         return self.points.read(self.box.read(x, fill), fill)

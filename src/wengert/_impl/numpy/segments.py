@@ -55,10 +55,8 @@ def _segment_reduction(reduction: str, op: str, noun: str) -> Callable[..., NDAr
         count = static_size(num_segments, f"`num_segments` in {name}")
         if count < 0:
             raise ValueError(f"num_segments must be non-negative, got {count}.")
-        start, shape = (
-            scalar(identity_of(reduction, data.dtype), data.dtype),
-            (count, *data.shape[1:]),
-        )
+        start = scalar(identity_of(reduction, data.dtype), data.dtype)
+        shape = (count, *data.shape[1:])
         if not count:
             return filled(shape, start)
         if bucket_size is None:

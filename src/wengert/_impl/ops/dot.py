@@ -123,10 +123,8 @@ def _dot_numpy(lhs: Any, rhs: Any, *, dimension_numbers: Any, preferred_element_
 def _pull_back(cotangent: Any, x: ShapedArray, other: Any, numbers: Any, side: int) -> Any:
     """The cotangent of operand number `side`, of type `x`."""
     (x_sum, other_sum), (x_batch, other_batch) = (pair[:: -1 if side else 1] for pair in numbers)
-    x_free, other_free = (
-        free_axes(x.ndim, x_sum, x_batch),
-        free_axes(other.ndim, other_sum, other_batch),
-    )
+    x_free = free_axes(x.ndim, x_sum, x_batch)
+    other_free = free_axes(other.ndim, other_sum, other_batch)
     start = len(x_batch) + (0 if side else len(x_free))
     contracting = (range(start, start + len(other_free)), other_free)
     batch = (range(len(x_batch)), other_batch)

@@ -97,10 +97,8 @@ def _reduction(name: str, kinds: str, numpy_rule: Rule, *partials: Rule) -> Prim
         f"reduce_{name}", shape_rule, numpy_rule=numpy_rule, family=Family.REDUCTION
     )
     primitive.combiner = {"sum": "add", "prod": "mul"}.get(name, name)
-    primitive.batch, primitive.jvp = (
-        _batch_reduction(primitive),
-        sum_of_partials(primitive, partials),
-    )
+    primitive.batch = _batch_reduction(primitive)
+    primitive.jvp = sum_of_partials(primitive, partials)
     return primitive
 
 

@@ -33,10 +33,8 @@ def _bisect(table: Any, queries: Any, *, right: bool) -> Any:
     """Every query takes the same number of steps, so they unroll into one vectorised expression."""
 
     def advance(low: Any, probe: int, step: int) -> Any:
-        entry, moved = (
-            take_at(table, [ew.add(low, scalar_like(low, probe))], [0]),
-            ew.add(low, scalar_like(low, step)),
-        )
+        entry = take_at(table, [ew.add(low, scalar_like(low, probe))], [0])
+        moved = ew.add(low, scalar_like(low, step))
         if right:
             return where(_precedes(queries, entry), low, moved)
         return where(_precedes(entry, queries), moved, low)

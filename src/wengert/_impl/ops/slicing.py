@@ -207,11 +207,9 @@ deflinear(pad_p, _pad_transpose)
 
 def pad(operand: Any, padding_value: Any, padding_config: Sequence[Sequence[int]]) -> Array:
     """Pad each axis by (before, after, between elements). Negative amounts at the ends cut."""
-    x, value, config = (
-        to_array(operand),
-        to_array(padding_value),
-        tuple(map(as_sizes, padding_config)),
-    )
+    x = to_array(operand)
+    value = to_array(padding_value)
+    config = tuple(map(as_sizes, padding_config))
     if same_shape(sum(config, ()), (0, 0, 0) * x.aval.ndim) and value.aval is x.aval.with_shape(()):
         return x
     return pad_p.bind(x, value, padding_config=config)

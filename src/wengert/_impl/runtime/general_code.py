@@ -21,10 +21,8 @@ class GeneralCode:
         sealed = seal(jaxpr)
         backend = CpuBackend(host_target(), caches_text=True)
         artefact, self._scope = compile_sealed(sealed, backend, reused), scope
-        self.assumptions, self._late = (
-            scope.assumptions(),
-            artefact.local.emitted.module.late_numbers,
-        )
+        self.assumptions = scope.assumptions()
+        self._late = artefact.local.emitted.module.late_numbers
         self._code = backend.load(artefact).with_data(sealed.data)._replace(is_brief=False)
 
     def at(self, values: tuple[int, ...]) -> Code | None:

@@ -66,6 +66,11 @@ def _has_backward_rule(eqn: Equation) -> bool:
     return any(primitive.name == "custom_lin" for primitive in (eqn.primitive, *inner))
 
 
+def may_discard(jaxpr: Jaxpr) -> bool:
+    """Whether it has a selection, or a name, which marks a division by eigenvalues' gaps."""
+    return any(x.name in ("select_n", "name") for x in jaxpr.primitives)
+
+
 def _transposed(eqn: Equation, cotangents: list[Any], operands: list[Any]) -> Any:
     primitive = eqn.primitive
     rule: Any = (
@@ -81,7 +86,7 @@ def backward_pass(
 ) -> list[Any]:
     """The cotangents of the inputs given as `UndefinedPrimal`, in which `jaxpr` is linear."""
     known = {var: x for var, x in zip(jaxpr.invars, args) if type(x) is not UndefinedPrimal}
-    if discards is None and any(x.name in ("select_n", "name") for x in jaxpr.primitives):
+    if discards is None and may_discard(jaxpr):
         discards = hooks.follow_discards(jaxpr, [var not in known for var in jaxpr.invars])
     sums: dict[Var, Any] = {}
     checks = config.enable_checks.value

@@ -62,16 +62,12 @@ class _Grid:
         return [x is not y for x, y in zip(given, self.kernel.outvars)]
 
     def in_order(self, inputs: list[Any], outputs: list[Any], scratch: list[Any]) -> list[Any]:
-        specs, is_written = (
-            [*self.inputs, *self.outputs],
-            self.written_inputs() + [True] * len(outputs),
-        )
+        specs = [*self.inputs, *self.outputs]
+        is_written = self.written_inputs() + [True] * len(outputs)
 
         def step(number: Any, state: list[Any]) -> list[Any]:
-            (arrays, scratch), indices = (
-                split_list(state, [len(specs)]),
-                _unravel(number, self.sizes),
-            )
+            (arrays, scratch) = split_list(state, [len(specs)])
+            indices = _unravel(number, self.sizes)
             blocks = [spec.read(x, indices) for spec, x in zip(specs, arrays)]
             results = self.kernel(*self.closed_over, *blocks, *scratch, *indices)
             changes = zip(specs, arrays, results, is_written)
@@ -133,11 +129,9 @@ def _stacked(spec: Blocks, x: Any) -> Any:
 
 
 def _assembled(spec: Blocks, before: Any, blocks: Any, numbers: np.ndarray) -> Any:
-    blocks, count, rank = (
-        blocks.reshape(len(numbers), *spec.seen),
-        math.prod(spec.counts),
-        len(spec.shape),
-    )
+    blocks = blocks.reshape(len(numbers), *spec.seen)
+    count = math.prod(spec.counts)
+    rank = len(spec.shape)
     if len(numbers) < count:
         rest = (
             unwritten((count, *spec.seen), spec.dtype) if before is None else _stacked(spec, before)
@@ -219,6 +213,8 @@ def pallas_call(
     results = wengert.tree.map(lambda x: ShapedArray(x.shape, jnp.result_type(x.dtype)), out_shape)
     given = spec.grid if isinstance(spec.grid, tuple | list) else [spec.grid]
     sizes = tuple(x if isinstance(x, wengert.core.Tracer) else operator.index(x) for x in given)
+    if any(isinstance(x, int) and x < 0 for x in sizes):
+        raise ValueError(f"The sizes of a grid can't be negative, got {sizes}.")
     (result_types, out_tree), label = tree_flatten(results), name or function_name(kernel)
 
     def staged(
@@ -248,10 +244,8 @@ def pallas_call(
     def call(*args: Any) -> Any:
         arrays = [jnp.asarray(x, x.dtype) for x in wengert.tree.leaves(args)]
         _check_aliases(aliases, arrays, result_types)
-        inputs, outputs = (
-            _blocks(spec.in_specs, args, "in"),
-            _blocks(spec.out_specs, results, "out"),
-        )
+        inputs = _blocks(spec.in_specs, args, "in")
+        outputs = _blocks(spec.out_specs, results, "out")
         scratch = [unwritten(x.shape, x.dtype) for x in wengert.tree.leaves(spec.scratch_shapes)]
         steps = _Grid(sizes, inputs, outputs, *staged(args, inputs + outputs, scratch))
         if debug:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 import wengert
+from wengert._impl.base.tree import tree_flatten
+from wengert._impl.control.bodies import trace_body
 from wengert._impl.control.cond import cond_p
 from wengert._impl.core.array import as_array
 from wengert._impl.core.eager import EAGER, REFERENCE
@@ -62,10 +64,9 @@ def _block_numbers(blocks: Blocks, grid: Sequence[int]) -> np.ndarray | None:
             total = total * count + wengert.numpy.minimum(index, count - 1)
         return total
 
-    traced = wengert.jit(wengert.vmap(number)).trace(
-        *(steps := np.indices(grid, np.int32).reshape(len(grid), -1))
-    )
-    jaxpr, consts, *_ = traced._program.body
+    steps = np.indices(grid, np.int32).reshape(len(grid), -1)
+    avals = tuple(map(wengert.typeof, steps))
+    jaxpr, consts, *_ = trace_body(wengert.vmap(number), tree_flatten(avals)[1], avals, "Pallas")
     with use_trace(EAGER):
         return None if consts else np.asarray(jaxpr(*steps)[0])
 
@@ -82,7 +83,9 @@ def independent_steps(
     if not (grid and is_regular and not kernel.effects and 1 < math.prod(grid) <= _LARGEST_GRID):
         return 0, []
     numbers = [_block_numbers(x, grid) for x in outputs]
-    for outer in range(len(grid), 0, -1) if all(x is not None for x in numbers) else ():
+    if any(x is None for x in numbers):
+        return 0, []
+    for outer in range(len(grid), 0, -1):
         tables = [_tables(x.reshape(math.prod(grid[:outer]), -1)) for x in numbers]  # type: ignore[union-attr]
         if None not in tables and _starts_afresh(kernel, len(grid), outer, scratch):
             return outer, tables  # type: ignore[return-value]

@@ -75,10 +75,8 @@ def _positions(ref: Any, index: Any) -> Any:
     for item in items:
         if hasattr(item, "stride"):
             places = item.start + item.stride * jnp.arange(item.size)
-            numbers, item = (
-                jnp.take(numbers, places, axis, mode="fill", fill_value=ref.size),
-                slice(None),
-            )
+            numbers = jnp.take(numbers, places, axis, mode="fill", fill_value=ref.size)
+            item = slice(None)
         axis += ref.ndim - len(items) + 1 if item is ... else 1
         rest.append(item)
     return numbers[tuple(rest)]

@@ -146,7 +146,7 @@ def _spherical_jn(n: Any, z: Any) -> NDArray:
 
 @real_formula
 def _spherical_slope(n: Any, z: Any) -> NDArray:
-    return real_order.spherical_slope(None, n, z)
+    return real_order.spherical_slope(n, z)
 
 
 def spherical_jn(n: Any, z: Any, derivative: bool = False) -> NDArray:

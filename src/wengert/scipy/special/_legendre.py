@@ -38,10 +38,8 @@ def _by_degree(order: Any, z: Any, top: int, normalized: bool) -> Any:
             fall = jnp.sqrt((n - 1 - m) * (n - 1 + m) / abs(4 * (n - 1) * (n - 1) - 1))
             value, growth = rise * (z * last - fall * before), jnp.sqrt(1 + 0.5 / (degree + 1))
         else:
-            value, growth = (
-                ((2 * n - 1) * z * last - (n + m - 1) * before) / (n - m),
-                2 * degree + 1,
-            )
+            value = ((2 * n - 1) * z * last - (n + m - 1) * before) / (n - m)
+            growth = 2 * degree + 1
         value = jnp.where(degree == m, diagonal, value)
         large = abs(value) > _LARGE
         last, value = (jnp.where(large, x / _LARGE, x) for x in (last, value))
@@ -68,10 +66,8 @@ def _table(m: int, n: int, z: Any, normalized: bool) -> Any:
     )
     # Where a polynomial would overflow its power underflows, so they meet in the logarithm.
     is_shifted = (shifts > 0) & (gap != 0)[None, None]
-    halves, base = (
-        0.5 * orders[..., None].astype(z.dtype),
-        jnp.where(is_shifted, gap[None, None], 1),
-    )
+    halves = 0.5 * orders[..., None].astype(z.dtype)
+    base = jnp.where(is_shifted, gap[None, None], 1)
     size = jnp.exp(
         jnp.where(is_shifted, shifts, 0) * math.log(_LARGE) + halves * jnp.log(abs(base))
     )
@@ -126,10 +122,8 @@ def _harmonic(n: Any, m: Any, polar: Any, azimuth: Any, n_max: int) -> Any:
         k, mu = degree.astype(sine.dtype), jnp.minimum(order, degree - 1).astype(sine.dtype)
         rise = jnp.sqrt((4 * k * k - 1) / ((k - mu) * (k + mu)))
         fall = jnp.sqrt((k - 1 - mu) * (k - 1 + mu) / abs(4 * (k - 1) * (k - 1) - 1))
-        along, diagonal = (
-            rise * (cosine * last - fall * before),
-            -jnp.sqrt(1 + 0.5 / k) * sine * last,
-        )
+        along = rise * (cosine * last - fall * before)
+        diagonal = -jnp.sqrt(1 + 0.5 / k) * sine * last
         value = jnp.where(degree <= n, jnp.where(degree <= order, diagonal, along), last)
         # The diagonal can underflow long before the degree brings the value back.
         small = (degree <= order) & (abs(value) < 1 / _SHIFT) & (value != 0)

@@ -25,7 +25,7 @@ _lock = threading.Lock()
 
 
 def _new_directory(log_dir: Any) -> Path:
-    stem = Path(log_dir) / "plugins" / "profile" / time.strftime("%Y_%m_%d_%H_%M_%S")
+    stem = Path(log_dir).absolute() / "plugins" / "profile" / time.strftime("%Y_%m_%d_%H_%M_%S")
     directory, attempt = stem, 1
     while True:
         try:

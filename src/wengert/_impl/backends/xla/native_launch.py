@@ -34,10 +34,8 @@ def _installed() -> tuple[launch.Slots, int] | None:
     buffer = cpython.slot_offsets(Buffer, "device", "handle", "is_shared", "plugin")
     if array is None or buffer is None:
         return None
-    slots, library = (
-        launch.Slots(*array, *buffer),
-        engine.load_routine(launch.LAUNCH, host_target()),
-    )
+    slots = launch.Slots(*array, *buffer)
+    library = engine.load_routine(launch.LAUNCH, host_target())
     free = cpython.builtin(cpython.method_definition(library.address(launch.FREE)), slots)
     as_method = cpython.c_function("PyInstanceMethod_New", ctypes.py_object, 1)
     Buffer.__del__ = as_method(id(free))  # type: ignore[method-assign]

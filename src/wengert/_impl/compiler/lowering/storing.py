@@ -159,10 +159,8 @@ def _helpful_cut(kernel: Kernel) -> tuple[int, int] | None:
     for expr in kernel.expressions:
         if expr.op in ("quotient", "remainder"):
             for atom, coefficient in expr.index.terms:
-                factor, extent = (
-                    expr.detail // common_divisor(coefficient, expr.detail),
-                    atom.high + 1,
-                )
+                factor = expr.detail // common_divisor(coefficient, expr.detail)
+                extent = atom.high + 1
                 if atom.op == "var" and factor not in (1, extent) and divides(factor, extent):
                     return atom.detail, factor
     return None

@@ -122,10 +122,8 @@ def mul(z: Complex, w: Complex) -> Complex:
 def div(z: Complex, w: Complex) -> Complex:
     """Smith's method, which divides through by the larger part of `w`."""
     is_flat = abs(w.x) >= abs(w.y)
-    (a, b), (c, d) = (
-        _choose(is_flat, z, Complex(z.y, -z.x)),
-        _choose(is_flat, w, Complex(w.y, -w.x)),
-    )
+    (a, b) = _choose(is_flat, z, Complex(z.y, -z.x))
+    (c, d) = _choose(is_flat, w, Complex(w.y, -w.x))
     ratio = _where(_equal(d, 0), d * _copysign(1, c), d / c)
     # Halving keeps the sums finite.
     half = _where(

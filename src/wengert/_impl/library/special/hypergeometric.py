@@ -219,11 +219,9 @@ def _below_one(a: Any, b: Any, c: Any, x: Any, needed: Any) -> Any:
     Pfaff's makes `x` positive. Euler's is taken if fewer terms alternate after it.
     """
     pfaff = x < 0
-    b, z, gap = (
-        where(pfaff, c - b, b),
-        where(pfaff, x / (x - 1), x),
-        where(pfaff, 1 / (1 - x), 1 - x),
-    )
+    b = where(pfaff, c - b, b)
+    z = where(pfaff, x / (x - 1), x)
+    gap = where(pfaff, 1 / (1 - x), 1 - x)
     euler = _least(c - a, 0) + _least(c - b, 0) > _least(a, 0) + _least(b, 0) + 1
     power = where(euler, c - a - b, 0) + where(pfaff, a, 0)
     a, b = where(euler, c - a, a), where(euler, c - b, b)
@@ -257,10 +255,8 @@ def hyp2f1(a: Any, b: Any, c: Any, x: Any, tolerance: float) -> Any:
         p, q = where(euler, c - a, a), where(euler, c - b, b)
         ends_first = is_pole(p) & ~(is_pole(q) & (q > p))
         degree, other = -where(ends_first, p, q), where(ends_first, q, p)
-        total, factor = (
-            _gauss_series(p, q, c, x, finite, degree),
-            where(euler, pow(1 - x, c - a - b), 1),
-        )
+        total = _gauss_series(p, q, c, x, finite, degree)
+        factor = where(euler, pow(1 - x, c - a - b), 1)
         at_one = finite & (x == 1) & (degree < _MOST_DEGREE)
         value = cases(
             (_is_within(total, _GOOD), factor * total.value),

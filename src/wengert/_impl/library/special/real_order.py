@@ -62,11 +62,9 @@ def _temme_series(mu: Any, z: Any) -> tuple[Any, Any]:
     def add_term(i: Any, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         (f, p, q, c, lower, upper), k = carry, convert(i, mu.dtype)
         f = (like(k, z) * f + p + q) * like(1 / (k * k - mu * mu), z)
-        p, q, c = (
-            p * like(1 / (k - mu), z),
-            q * like(1 / (k + mu), z),
-            c * z * z * like(0.25 / k, z),
-        )
+        p = p * like(1 / (k - mu), z)
+        q = q * like(1 / (k + mu), z)
+        c = c * z * z * like(0.25 / k, z)
         return f, p, q, c, lower + c * f, upper + c * (p - like(k, z) * f)
 
     *_, lower, upper = fori_loop(1, _SERIES_TERMS, add_term, (f, p, q, full_like(z, 1), f, p))
@@ -257,12 +255,12 @@ def kve(v: Any, x: Any, tolerance: float) -> Any:
     return _on_domain(lambda v, x: _decaying(magnitude(v), x, x, tolerance)[0], v, x, False)
 
 
-def spherical_slope(r: Any, n: Any, x: Any) -> Any:
+def spherical_slope(n: Any, x: Any) -> Any:
     below = spherical_jn(where(n > 0, n - 1, n), x)
     return (n * below - (n + 1) * spherical_jn(n + 1, x)) / (2 * n + 1)
 
 
-@special(lambda r, n, x: full_like(r, math.nan), spherical_slope, loops=True)
+@special(lambda r, n, x: full_like(r, math.nan), lambda r, n, x: spherical_slope(n, x), loops=True)
 def spherical_jn(n: Any, x: Any, tolerance: float) -> Any:
     def formula(n: Any, x: Any) -> Any:
         far = lambda: sqrt(0.5 * math.pi / x) * _ordinary(n + 0.5, x, tolerance)[0]

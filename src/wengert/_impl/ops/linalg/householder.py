@@ -294,10 +294,8 @@ def _complement_tangent(q: Any, q_dot: Any, complement: Any) -> Any:
     # The reflectors make the complement E2 + (E1 - Q) Z, where [E1 E2] is the identity.
     n = q.shape[-1]
     top, bottom = slice(n), slice(n, None)
-    gap, right = (
-        identity(q.shape[:-2] + (n, n), q.dtype) - block(q, top, ALL),
-        block(complement, top, ALL),
-    )
+    gap = identity(q.shape[:-2] + (n, n), q.dtype) - block(q, top, ALL)
+    right = block(complement, top, ALL)
     # Where a reflector is the identity they jump, and the complement is taken not to turn.
     is_smooth = as_matrix(
         is_finite(total(abs(solve(stop_gradient(gap), stop_gradient(right))), -1, -2))
@@ -336,10 +334,8 @@ qr_p = matrix_primitive(
 
 def cholesky_update(r_matrix: ArrayLike, w_vector: ArrayLike) -> Array:
     """The upper Cholesky factor of `r.T @ r + outer(w, w)`."""
-    r, w = (
-        inexact_operand("cholesky_update", r_matrix),
-        inexact_operand("cholesky_update", w_vector, 1),
-    )
+    r = inexact_operand("cholesky_update", r_matrix)
+    w = inexact_operand("cholesky_update", w_vector, 1)
     order_of("cholesky_update", r)
     if w.shape != r.shape[:-1]:
         raise ValueError(

@@ -208,10 +208,8 @@ def _lu_jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     # The leading square comes first. Its last pivot is 0 if it is singular, but divides only what
     # is multiplied by that pivot again, so any other number serves.
     last = (positions(square.shape, -1) == k - 1) & (positions(square.shape, -2) == k - 1)
-    lower, upper = (
-        tril(square, -1) + identity(square.shape, square.dtype),
-        triu(where(last, 1, square)),
-    )
+    lower = tril(square, -1) + identity(square.shape, square.dtype)
+    upper = triu(where(last, 1, square))
     forward = lambda b: triangular_solve(lower, b, left_side=True, lower=True, unit_diagonal=True)
     mixed = triangular_solve(upper, forward(block(a_dot, first, first)))
     lower_dot, upper_dot = matmul(lower, tril(mixed, -1)), matmul(triu(mixed), upper)

@@ -92,10 +92,8 @@ def _hold_data(f: Function, program: Record, array: Value, held: Value, data: Va
     with f.scope():
         is_live = f.variable(value.ne(0))
         with f.when(is_live.value):
-            kind, ndarray = (
-                f.load(PTR, value + OBJECT_TYPE),
-                f.load(PTR, STATE.pointer(f) + NDARRAY_TYPE),
-            )
+            kind = f.load(PTR, value + OBJECT_TYPE)
+            ndarray = f.load(PTR, STATE.pointer(f) + NDARRAY_TYPE)
             with f.when(kind.ne(ndarray), unlikely=True):
                 is_live.value = f.call_external("PyType_IsSubtype", I32, kind, ndarray).ne(0)
         with f.when(is_live.value):

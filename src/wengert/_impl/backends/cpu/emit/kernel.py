@@ -137,11 +137,9 @@ class KernelEmitter:
         def first_lanes(count: int) -> Value:
             return function.constants([step < count for step in steps], BOOL)
 
-        begin, end, span = (
-            function.constant(0, I64),
-            function.constant(loop.extent, I64),
-            loop.extent,
-        )
+        begin = function.constant(0, I64)
+        end = function.constant(loop.extent, I64)
+        span = loop.extent
         last_span = span
         if loop.per_row and self._tile.range is not None:
             begin, end = (row * loop.per_row for row in self._tile.range)
@@ -195,11 +193,9 @@ class KernelEmitter:
         return [self._function.variable(vector) for _ in range(count)]
 
     def _execute(self, statement: Statement, totals: Sequence[Variable]) -> None:
-        function, dtype, value = (
-            self._function,
-            statement.buffer.dtype,
-            self._values[statement.value],
-        )
+        function = self._function
+        dtype = statement.buffer.dtype
+        value = self._values[statement.value]
         operation: Any = statement.operation
         if statement.mode == "reduce":
             total = totals[0]
@@ -400,10 +396,8 @@ class KernelEmitter:
         lanes: int | None = None,
     ) -> None:
         """`lanes` says that only the first so many are left: the others were added to them."""
-        value, offsets = (
-            to_memory(value, buffer.dtype).splat(lanes or self._lanes),
-            self._nest.offsets(index),
-        )
+        value = to_memory(value, buffer.dtype).splat(lanes or self._lanes)
+        offsets = self._nest.offsets(index)
         if offsets is None:
             addresses = self._addresses(buffer, index)
             self._function.store(

@@ -63,13 +63,11 @@ class _FunctionEmitter:
         outside: dict[Buffer, Callable[[], Value]],
         fail: Callable[[Value], None],
     ) -> None:
-        self._function, self._plan, self._arena, self._outside, self._fail = (
-            function,
-            plan,
-            arena,
-            outside,
-            fail,
-        )
+        self._function = function
+        self._plan = plan
+        self._arena = arena
+        self._outside = outside
+        self._fail = fail
         self._registers = Registers(function)
         self._held: dict[Buffer, Elements] = {}
         self._tables: dict[int, Value] = {}
@@ -211,10 +209,8 @@ class _FunctionEmitter:
             emit_tile(function, group, self.pointer, scratch, None, in_loop=True)
         else:
             buffers = _bases(group)
-            task, table = (
-                define_group(function.module, group, buffers, self.in_loop),
-                self._table(list(map(self.pointer, buffers))),
-            )
+            task = define_group(function.module, group, buffers, self.in_loop)
+            table = self._table(list(map(self.pointer, buffers)))
             if tiles == 1:
                 function.call(task, None, table, function.constant(0, I64))
             else:

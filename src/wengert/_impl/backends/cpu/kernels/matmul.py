@@ -115,11 +115,9 @@ def matmul(
     """
     if element.bits not in (32, 64):
         raise TypeError(f"matmul sums numbers of 32 or 64 bits, not {element}")
-    rows, size, k = (
-        typical_m or 256 if isinstance(m, Value) else m,
-        element.element_bytes,
-        k // group,
-    )
+    rows = typical_m or 256 if isinstance(m, Value) else m
+    size = element.element_bytes
+    k = k // group
     # An unknown n may be odd, and wider than a vector.
     guess = typical(rows), n if is_static(n) else max(typical(n), 16) | 1, typical(k)
     if min(guess) < 1:

@@ -267,10 +267,8 @@ def _define_piece_merge(module: Module, key: Type) -> str:
 
     # Of the keys that go before this piece, find how many are from the left run.
     before = first - start
-    low, high = (
-        f.variable(f.maximum(before - (end - middle), 0)),
-        f.variable(f.minimum(before, middle - start)),
-    )
+    low = f.variable(f.maximum(before - (end - middle), 0))
+    high = f.variable(f.minimum(before, middle - start))
     with f.forever() as searching:
         searching.exit_if(low.value >= high.value)
         guess = (low.value + high.value) >> 1

@@ -6,8 +6,8 @@ reaper, gives back to the system whatever has been idle for a whole tick. What i
 `ROOM_BYTES` goes back at once, but a program earns more room each time it asks for a size that has
 just gone back, as a loop does.
 
-A spin lock guards the lists. The functions have the signatures of
-NumPy's `PyDataMemAllocator`, whose first argument is the state.
+A spin lock guards the lists. NumPy calls the functions as a `PyDataMemAllocator`, whose first
+argument is the state. The size that it passes to `free` is not read.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Calls of Windows. `posix.py` says what each function does."""
+"""Calls of Windows. Each function does what its namesake in `posix.py` does."""
 
 from __future__ import annotations
 
@@ -29,11 +29,9 @@ def sleep(f: Function, milliseconds: int) -> None:
 
 
 def start_thread(f: Function, body: Value, argument: Value, handle: Value, stack: int) -> Value:
-    null, size, flags = (
-        f.constant(0, PTR),
-        f.constant(stack, I64),
-        f.constant(_STACK_IS_RESERVED, I32),
-    )
+    null = f.constant(0, PTR)
+    size = f.constant(stack, I64)
+    flags = f.constant(_STACK_IS_RESERVED, I32)
     thread = f.call_external("CreateThread", PTR, null, size, body, argument, flags, null)
     f.store(thread, handle)
     return thread.ne(0)

@@ -44,10 +44,8 @@ def _solve_pair(a: Value, b: Value, c: Value) -> tuple[Rotation, Rotation, Value
     right = Rotation(2 / length, tangent / length)
     left = Rotation((right.cos + right.sin * ratio) / growth, c / a * right.sin / growth)
     dominates = abs(a / b) < unit_roundoff(a.type)
-    left, right = (
-        Rotation(one, c / b).where(dominates, left),
-        Rotation(a / b, one).where(dominates, right),
-    )
+    left = Rotation(one, c / b).where(dominates, left)
+    right = Rotation(a / b, one).where(dominates, right)
     return (
         Rotation(right.sin, right.cos).where(is_swapped, left),
         Rotation(left.sin, left.cos).where(is_swapped, right),
