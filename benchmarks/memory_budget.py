@@ -53,10 +53,7 @@ def measure(side, steps):
 if __name__ == "__main__":
     if len(sys.argv) == 3:
         sys.exit(measure(sys.argv[2], int(sys.argv[1])))
-    print(
-        f"{'':16}{'steps':>8}{'forward, s':>12}{'gradient, s':>13}{'ratio':>7}{'process, MB':>13}{'slope':>14}",
-        flush=True,
-    )
+    print(f"{'':19}steps  forward, s  gradient, s  ratio  process, MB         slope", flush=True)
     long = int(sys.argv[1]) if sys.argv[1:] else 100_000
     rows = [("scan", long), ("while_loop", long), ("while_loop", long // 10), (PEER, long // 10)]
     for side, steps in rows:

@@ -107,6 +107,6 @@ def test_a_plain_c_function(run):
 def test_layouts_are_counted_and_a_handler_must_execute():
     x = jnp.ones((2, 2))
     with pytest.raises(ValueError, match="2 layouts for 1 arrays"):
-        jax.ffi.ffi_call("any", x, input_layouts=[(0, 1), (1, 0)])(x)
+        wengert.ffi.ffi_call("any", x, input_layouts=[(0, 1), (1, 0)])(x)
     with pytest.raises(ValueError, match="needs 'execute'"):
-        jax.ffi.register_ffi_target("nothing", {"execute": None})
+        wengert.ffi.register_ffi_target("nothing", {"execute": None})
