@@ -166,6 +166,7 @@ def test_nothing_leaks(status):
         references = [sys.getrefcount(x) for x in (box, box._value, dtype, AVAL, Box)]
         return references, blocks.STATE[blocks.USED_BYTES]
 
+    counts()  # without a GIL, a class keeps some references until a second collection
     assert counts() == counts()
 
 
