@@ -13,8 +13,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 OURS = f"{sys.executable} -m wengert"
-SCRIPTS = """layers text_generation limits products long_chain sparse_derivatives memory_budget
-deployment beyond_jax against_numba checkpoint_memory devices endurance"""
+SCRIPTS = """layers text_generation limits products long_chain edited_model sparse_derivatives
+memory_budget deployment beyond_jax against_numba checkpoint_memory devices endurance"""
 
 
 def run(script, *arguments):

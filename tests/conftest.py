@@ -64,3 +64,5 @@ def pytest_make_collect_report(collector):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("fork") and not hasattr(os, "fork"):
         pytest.skip("needs fork")
+    for marker in item.iter_markers("needs"):
+        pytest.importorskip(*marker.args)

@@ -19,7 +19,11 @@ FILES = {module_name(path): path for path in ROOT.rglob("*.py")}
 
 def imports(name, lazily):
     """The modules of ours that a module imports: if `lazily`, with `import_module` too."""
-    for node in ast.walk(ast.parse(FILES[name].read_text(encoding="utf-8"))):
+    tree = ast.parse(FILES[name].read_text(encoding="utf-8"))
+    is_for_checkers = lambda x: isinstance(x, ast.If) and ast.unparse(x.test) == "TYPE_CHECKING"
+    for node in filter(is_for_checkers, tree.body):
+        node.body = []
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (x.name for x in node.names if x.name in FILES)
         elif isinstance(node, ast.ImportFrom) and node.module in FILES:

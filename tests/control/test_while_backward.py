@@ -62,14 +62,13 @@ def test_traced_bounds(n, size):
     assert_allclose(slope, n * x.astype(float) ** (n - 1), rtol=1e-3)
 
 
-def test_nested_loops_and_forward_mode_on_top():
+def test_nested_loops_and_either_mode_on_top():
     def f(x, n):
         return lax.fori_loop(0, n, lambda i, total: total + power(x, i), 0.0)
 
     assert_allclose(jax.jit(jax.grad(f))(2.0, 5), 1 + 4 + 12 + 32)
     assert_allclose(jax.jit(jax.hessian(f))(2.0, 5), 2 + 12 + 48)
-    with pytest.raises(NotImplementedError, match="only once"):
-        jax.jit(jax.grad(jax.grad(f)))(2.0, 5)
+    assert_allclose(jax.jit(jax.grad(jax.grad(f)))(2.0, 5), 2 + 12 + 48)
 
 
 def test_debugging_effects_run_once_and_others_are_refused():

@@ -14,6 +14,7 @@ def test_arrays_declare_exactly_the_methods_that_are_defined():
     assert defined == vars(NumpyInterface).keys() - vars(type("Empty", (), {})).keys() - {
         "__slots__",
         "__hash__",
+        "__annotations__",
     }
     for name in [*defined - {"flat"}, *hooks.placement_members]:
         assert getattr(x, name) is not None

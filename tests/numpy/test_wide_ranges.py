@@ -166,6 +166,7 @@ def test_a_reflection_is_no_rotation():
 
 
 @pytest.mark.parametrize("name", ["logpdf", "cdf", "logcdf", "sf", "logsf"])
+@pytest.mark.needs("scipy", "1.15")  # whose own values are wrong before
 def test_gamma_where_the_quotient_underflows(run, name):
     args = floats(1e-30, 1e-30, 1e-37, 2), floats(0.01, 0.5, 0.1, 3), 0, floats(1e30, 1e30, 1e6, 1)
     expected = getattr(scipy.stats.gamma, name)(*(np.float64(x) for x in args))
@@ -177,6 +178,7 @@ def test_gamma_where_the_quotient_underflows(run, name):
     [("cauchy", "logpdf", ()), ("cauchy", "logsf", ()), ("cauchy", "logcdf", ()),
      ("t", "logpdf", (3.0,)), ("pareto", "logpdf", (2.0,)), ("pareto", "logsf", (2.0,))],
 )  # fmt: skip
+@pytest.mark.needs("scipy", "1.15")  # whose own values are wrong before
 def test_heavy_tails_where_the_quotient_overflows(run, name, method, shapes):
     args = floats(1e30, -1e30, 1e5, 3), *shapes, 0, floats(1e-30, 1e-30, 1e-36, 2)
     ours, theirs = (getattr(getattr(x.stats, name), method) for x in (jsp, scipy))

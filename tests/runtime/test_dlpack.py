@@ -72,6 +72,7 @@ def test_what_cannot_be_shared_is_refused(source):
 
 
 @pytest.mark.parametrize("copy", [None, False])
+@pytest.mark.needs("numpy", "2.1")  # for DLPack 1
 def test_an_old_consumer_gets_a_copy_unless_it_refuses_one(copy):
     x = jnp.arange(4.0)
     carrier = Foreign(x)

@@ -73,6 +73,7 @@ def test_elliptic_slopes_at_zero():
 
 
 @pytest.mark.parametrize("derivative", [False, True])
+@pytest.mark.needs("scipy", "1.15")  # whose own values are wrong before
 def test_spherical(derivative):
     n, x = np.array([0, 1, 2, 9, 60])[:, None], np.array([0, 1e-8, 1.5, 8, 70, -3])
     expected = scipy.special.spherical_jn(n, x, derivative)
@@ -106,6 +107,7 @@ def test_quantiles(name, shapes):
         check_grads(ours.isf, (0.3, *shapes), 1, ["rev"])
 
 
+@pytest.mark.needs("scipy", "1.15")  # whose own values are wrong before
 def test_student():
     x = np.array([-1e200, -30, -1e-3, 0, 2, np.inf])
     assert_allclose(stats.t.cdf(x, 1.0), scipy.stats.cauchy.cdf(x), rtol=1e-12)

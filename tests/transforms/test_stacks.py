@@ -122,8 +122,6 @@ LAYERS = {
 def refusal(program, stack):
     """The error of a stack (innermost first) that is not defined for the program."""
     modes = [name for name in stack if name in ("jvp", "vjp")]
-    if program is uneven_while and modes.count("vjp") > 1:
-        return NotImplementedError
     return TypeError if program is reverse_rule_in_scan and modes[:1] == ["jvp"] else None
 
 
