@@ -1,4 +1,4 @@
-"""Reproduce every figure in docs/performance.md, and the README's chart. It takes about an hour.
+"""Reproduce every figure in docs/performance.md, and the README's chart. It takes 45 minutes.
 
     pip install ".[bench,gpt2]" -r benchmarks/apps/requirements.txt
     python benchmarks/run.py [OTHER/bin/python ...]
@@ -14,7 +14,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 OURS = f"{sys.executable} -m wengert"
 SCRIPTS = """layers text_generation limits products long_chain edited_model sparse_derivatives
-memory_budget deployment beyond_jax against_numba checkpoint_memory devices endurance"""
+memory_budget deployment beyond_jax against_numba checkpoint_memory devices"""
 
 
 def run(script, *arguments):
@@ -33,10 +33,9 @@ def main(*others):
         statuses = [
             run("apps.py", "--json", ratios),
             run("chart.py", ratios, HERE.parent / "docs" / "speed.svg"),
-            run("compare.py", *peers),
+            once(*peers),
             once("--warm"),
             once("--workloads", HERE / "long_workloads.py"),
-            once("--workloads", HERE / "large_workloads.py"),
             *(run(f"{script}.py") for script in SCRIPTS.split()),
             run("scaling.py", "--scale=10"),
         ]

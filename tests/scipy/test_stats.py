@@ -51,6 +51,8 @@ PARAMETERS = {
     "nbinom": (ints(6, low=1), UNIT),
     "betabinom": (ints(6, low=3), POSITIVE, POSITIVE),
 }
+# What JAX 0.10.2 lacks
+NEWER = dict.fromkeys(["truncnorm", "beta", "chi2", "gamma"], "ppf isf") | {"t": "ppf isf cdf sf"}
 
 
 def distribution_rows(name, parameters):
@@ -65,7 +67,7 @@ def distribution_rows(name, parameters):
             case = case.without("grad")
         if name in ("gamma", "chi2", "gumbel_l", "gumbel_r") and function.endswith("pdf"):
             case = case.without("nonfinite")  # SciPy's density at infinity is NaN, and ours 0
-        if name == "truncnorm" and function in ("ppf", "isf"):  # JAX 0.10.2 lacks them
+        if function in NEWER.get(name, "").split():
             case = case.without("dtypes")
         yield case.without("complex")  # which a few of JAX's formulas let through
 
@@ -107,8 +109,9 @@ ROWS = [
 def is_costly(case):
     """Whether each new shape, dtype and derivative compiles a loop."""
     name, _, function = case.name.partition(".")
-    looping = name in ("beta", "gamma", "chi2", "gennorm", "poisson")
-    return not function or (looping and function.endswith(("cdf", "sf")))
+    looping = name in ("beta", "gamma", "chi2", "gennorm", "poisson", "t")
+    is_tail = function.endswith(("cdf", "sf", "ppf"))
+    return not function or (looping and is_tail)
 
 
 def quick(case):
@@ -130,8 +133,6 @@ def test_every_function_has_a_row():
     modules = [name for name in stats.__all__ if inspect.ismodule(getattr(stats, name))]
     names = {f"{name}.{f}" for name in modules for f in getattr(stats, name).__all__}
     newer = {"truncnorm.ppf", "truncnorm.isf"}  # in `test_bessel_and_inverses.py`
-    newer |= {f"{x}.{y}" for x in ("beta", "chi2", "gamma", "t") for y in ("ppf", "isf")}
-    newer |= {"t.cdf", "t.sf"}  # in `test_real_orders_and_quantiles.py`
     assert names - newer <= {case.name for case in ROWS}
 
 
