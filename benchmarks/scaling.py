@@ -47,9 +47,9 @@ def record_instead_of_sharing():
             note(TASK)
             f.call(task, None, context, index)
         note(END)
-        module.define(f, pool._PARALLEL_FOR.name)
+        module.define(f, pool.PARALLEL_FOR.name)
 
-    pool._PARALLEL_FOR.build = build
+    pool.PARALLEL_FOR.build = build
 
 
 def recorded(call):

@@ -16,9 +16,10 @@ import mpmath as mp
 import numpy as np
 
 import wengert
+import wengert.numpy as jnp
 from wengert import lax
 from wengert._impl.backends.llvm.host import host_target
-from wengert.scipy import special, stats
+from wengert.scipy import linalg, special, stats
 
 mp.mp.dps = 40
 
@@ -169,6 +170,11 @@ def student(df, x):
     return half if x < 0 else 1 - half
 
 
+def corner_of_logm(a, b, c):
+    root = mp.sqrt(0.25 + b * c)
+    return b * (mp.log(a + 0.5 + root) - mp.log(a + 0.5 - root)) / (2 * root)
+
+
 QUANTILES = [
     ("gammaincinv", 1, lower_gamma, special.gammaincinv),
     ("gammainccinv", 1, upper_gamma, special.gammainccinv),
@@ -257,14 +263,14 @@ CASES = [
       for names, exact, scale in [("j0 j1", mp.besselj, wave), ("y0 y1", mp.bessely, wave),
                                   ("k0 k1", mp.besselk, zero), ("k0e k1e", scaled_k, zero)]
       for name in names.split()),
-    *(Case(name, "\\|v\\| < 100, 1e-5 < x < 1e4", each(spread(1e-3, 100, True), spread(1e-5, 1e4)),
+    *(Case(name, "abs(v) < 100, 1e-5 < x < 1e4", each(spread(1e-3, 100, True), spread(1e-5, 1e4)),
            exact, scale)
       for name, exact, scale in [("jv", mp.besselj, wave), ("yv", mp.bessely, wave),
                                  ("iv", mp.besseli, zero), ("ive", scaled_i, zero),
                                  ("kv", mp.besselk, zero), ("kve", scaled_k, zero)]),
     Case("spherical_jn", "n <= 50, 1e-5 < x < 1e4", each(whole(0, 50), spread(1e-5, 1e4)),
          lambda n, x: mp.sqrt(mp.pi / 2 / x) * mp.besselj(n + 0.5, x), lambda n, x: (x > n) / x),
-    *(Case("airy", f"{label}, \\|x\\| < 30", each(spread(1e-5, 30, True)),
+    *(Case("airy", f"{label}, abs(x) < 30", each(spread(1e-5, 30, True)),
            partial(exact, derivative=i % 2), lambda x: 0.5 * (x < 0),
            lambda x, i=i: special.airy(x)[i])
       for i, (label, exact) in enumerate(zip(["Ai", "Ai'", "Bi", "Bi'"],
@@ -275,6 +281,12 @@ CASES = [
          lambda p: mp.pi / 2 / mp.agm(1, mp.sqrt(p))),
     *(Case("lambertw", f"complex, k = {k}", each(plane(spread(1e-10, 1e10, True))),
            partial(mp.lambertw, k=k), function=partial(special.lambertw, k=k)) for k in (0, -1)),
+    Case("stats.t.cdf", "0.1 < df < 100, abs(x) < 1e6",
+         each(spread(1e-6, 1e6, True), spread(0.1, 100)),
+         lambda x, df: student(df, x), function=stats.t.cdf),
+    Case("linalg.logm", "an entry of [[a, b], [c, a + 1]], all in (1, 1e3)",
+         each(*[spread(1, 1e3)] * 3), corner_of_logm, one,
+         wengert.vmap(lambda a, b, c: linalg.logm(jnp.array([[a, b], [c, a + 1]]))[0, 1])),
     *(Case(name, "0.1 < shapes < 100, 1e-20 < q < 1",
            each(*[spread(0.1, 100)] * count, spread(1e-20, 1)),
            partial(root_of, tail, function), function=function)
